@@ -1,0 +1,39 @@
+# DuckDB's prebuilt library is linked where it can be had. Otherwise DuckDB is compiled.
+DUCKDB_FOLDER ?= $(CURDIR)/target/duckdb
+ifeq ($(shell scripts/duckdb-library "$(DUCKDB_FOLDER)" && echo found),found)
+export DUCKDB_LIB_DIR := $(DUCKDB_FOLDER)
+export LD_LIBRARY_PATH := $(DUCKDB_FOLDER)$(if $(LD_LIBRARY_PATH),:$(LD_LIBRARY_PATH))
+FLAGS := --locked --no-default-features
+else
+$(info DuckDB's prebuilt library cannot be had here, so DuckDB is compiled. The first build takes about 20 minutes.)
+FLAGS := --locked
+endif
+
+PYTHON_TOOLS := target/python-tools
+
+.PHONY: build demo test lint bench
+
+build:
+	cargo build --release $(FLAGS)
+
+demo: build
+	@cat samples/limits.sql
+	@target/release/syncql samples/limits.sql
+
+test:
+	scripts/install-packages postgresql mariadb-server
+	cargo test $(FLAGS)
+
+lint:
+	cargo fmt --check
+	cargo clippy $(FLAGS) --all-targets -- -D warnings
+	scripts/install-packages python3-venv
+	python3 -m venv $(PYTHON_TOOLS)
+	$(PYTHON_TOOLS)/bin/pip install --quiet --disable-pip-version-check ruff mypy
+	$(PYTHON_TOOLS)/bin/ruff check --no-cache bench
+	$(PYTHON_TOOLS)/bin/mypy --cache-dir target/mypy --ignore-missing-imports --disallow-untyped-defs bench
+
+# For example: make bench RACE="--pair pg-pg --rivals sql"
+bench: build
+	scripts/install-packages postgresql mariadb-server percona-toolkit sqlite3 sqlite3-tools time python3-venv
+	bench/race --syncql target/release/syncql $(RACE)

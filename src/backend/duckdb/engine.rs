@@ -1,0 +1,176 @@
+//! The session's one DuckDB instance, started when it is first needed, and the databases attached to it.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use duckdb::{Config, Connection};
+use parking_lot::Mutex;
+
+use super::publish::{Published, Registry, RowsFunction};
+use super::{Duckdb, DuckdbLink};
+use crate::backend::dialect::quote_text;
+use crate::backend::registry::missing_file;
+use crate::backend::{Access, Dialect, Driver, Environment, Link};
+use crate::model::{Cancel, Error, ErrorKind, Field, Result};
+use crate::spill::Spool;
+
+/// Past this, DuckDB spills to its temporary folder. `set memory_limit` changes it.
+const MEMORY_LIMIT: &str = "2GB";
+
+#[derive(Clone)]
+pub struct Engine(Arc<Shared>);
+
+struct Shared {
+    instance: Mutex<Option<Connection>>,
+    registry: Registry,
+    cancel: Cancel,
+}
+
+impl From<duckdb::Error> for Error {
+    fn from(error: duckdb::Error) -> Self {
+        let text = error.to_string();
+        // The quoted line is of the rewritten statement, which the user never saw.
+        let text = text.split("\n\nLINE ").next().unwrap_or("").trim();
+        let (class, cause) = text.split_once(" Error: ").filter(|(class, _)| class.len() < 24).unwrap_or(("", text));
+        let (cause, advice) = cause.split_once('\n').unwrap_or((cause, ""));
+        let error = match class {
+            "INTERRUPT" => return Self::interrupted(),
+            "Constraint" | "Conversion" | "Invalid Input" | "Out of Range" => Self::new(cause).of_kind(ErrorKind::Row),
+            _ => Self::new(cause),
+        };
+        if advice.trim().is_empty() { error } else { error.with_hint(advice.trim()) }
+    }
+}
+
+impl Engine {
+    pub fn new(cancel: &Cancel) -> Self {
+        Self(Arc::new(Shared { instance: Mutex::default(), registry: Registry::default(), cancel: cancel.clone() }))
+    }
+
+    fn start(&self) -> Result<Connection> {
+        let spill_folder = std::env::temp_dir().join(format!("syncql-{:016x}", fastrand::u64(..)));
+        let config = Config::default()
+            .with("autoinstall_known_extensions", "false")?
+            .with("autoload_known_extensions", "false")?
+            .with("enable_external_file_cache", "false")?
+            .with("memory_limit", MEMORY_LIMIT)?
+            .with("temp_directory", spill_folder.to_string_lossy())?;
+        let connection = Connection::open_in_memory_with_flags(config)?;
+        connection.register_table_function_with_extra_info::<RowsFunction, _>("syncql_rows", &self.0.registry)?;
+        connection.execute_batch("set global TimeZone = 'UTC'; set global Calendar = 'gregorian'")?;
+        Ok(connection)
+    }
+
+    fn with_instance<T>(&self, work: impl FnOnce(&Connection) -> duckdb::Result<T>) -> Result<T> {
+        let mut instance = self.0.instance.lock();
+        let connection = match &mut *instance {
+            Some(connection) => connection,
+            none => none.insert(self.start()?),
+        };
+        Ok(work(connection)?)
+    }
+
+    pub fn is_started(&self) -> bool {
+        self.0.instance.lock().is_some()
+    }
+
+    /// A new link, whose bare names are those of `memory`.
+    pub fn link(&self) -> Result<DuckdbLink> {
+        Ok(DuckdbLink::new(self.with_instance(Connection::try_clone)?, self, &self.0.cancel))
+    }
+
+    /// Makes rows readable by SQL for as long as the result is kept. They must be of these DuckDB types.
+    pub fn publish(&self, fields: Vec<Field>, rows: Spool) -> Published {
+        self.0.registry.publish(fields, rows)
+    }
+}
+
+pub struct DuckdbDriver {
+    path: Option<PathBuf>,
+    catalog: String,
+    /// A file is attached read-only until it is written, which lets other programs read it too.
+    attached: Mutex<Option<Access>>,
+    engine: Engine,
+}
+
+impl DuckdbDriver {
+    /// The engine's own database.
+    pub fn memory(environment: &Environment) -> Self {
+        Self {
+            path: None,
+            catalog: "memory".into(),
+            attached: Mutex::new(Some(Access::Write)),
+            engine: environment.engine.clone(),
+        }
+    }
+
+    pub fn new(path: Option<PathBuf>, environment: &Environment) -> Self {
+        let catalog =
+            path.as_ref().map_or(format!("memory_{:08x}", fastrand::u32(..)), |path| path.to_string_lossy().into());
+        Self { path, catalog, attached: Mutex::default(), engine: environment.engine.clone() }
+    }
+
+    fn attach(&self, access: Access) -> Result<()> {
+        let mut attached = self.attached.lock();
+        let access = if self.path.is_none() { Access::Write } else { access };
+        if *attached == Some(Access::Write) || *attached == Some(access) {
+            return Ok(());
+        }
+        if let Some(path) = self.path.as_ref().filter(|path| access == Access::Read && !path.exists()) {
+            return Err(missing_file(path));
+        }
+        let name = Duckdb.quote(&self.catalog);
+        let detach = attached.take().map_or(String::new(), |_| format!("detach {name};"));
+        let file = quote_text(if self.path.is_some() { &self.catalog } else { ":memory:" });
+        let sql = format!("{detach} attach {file} as {name} (type duckdb, read_only {})", access == Access::Read);
+        self.engine.with_instance(|connection| connection.execute_batch(&sql))?;
+        *attached = Some(access);
+        Ok(())
+    }
+}
+
+impl Drop for DuckdbDriver {
+    fn drop(&mut self) {
+        if self.attached.lock().is_some() && self.catalog != "memory" {
+            // What was committed is safe in the log even if this fails.
+            let _ = self.engine.with_instance(|connection| {
+                connection.execute_batch(&format!("detach {}", Duckdb.quote(&self.catalog)))
+            });
+        }
+    }
+}
+
+impl Driver for DuckdbDriver {
+    fn dialect(&self) -> &'static dyn Dialect {
+        &Duckdb
+    }
+
+    fn location(&self) -> String {
+        format!("duckdb:{}", if self.path.is_some() { &self.catalog } else { ":memory:" })
+    }
+
+    fn identity(&self) -> String {
+        format!("duckdb:{}", self.catalog)
+    }
+
+    fn exists(&self) -> bool {
+        self.path.as_ref().is_none_or(|path| path.exists())
+    }
+
+    fn make_writable(&self) -> Result<()> {
+        self.attach(Access::Write)
+    }
+
+    fn open(&self) -> Result<Box<dyn Link>> {
+        self.attach(Access::Read)?;
+        let mut link = self.engine.link()?;
+        if self.catalog != "memory" {
+            link.execute(&format!("use {}", Duckdb.quote(&self.catalog)), &[])?;
+        }
+        Ok(Box::new(link))
+    }
+
+    fn catalog(&self) -> Option<String> {
+        Some(self.catalog.clone())
+    }
+}

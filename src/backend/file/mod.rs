@@ -1,0 +1,19 @@
+//! Files as tables. A target file is written anew beside the old one, which it then replaces.
+
+mod csv;
+mod csv_layout;
+mod csv_records;
+mod dialect;
+mod format;
+mod header;
+mod json;
+mod link;
+mod options;
+mod parquet;
+mod rewrite;
+mod streams;
+mod xlsx;
+
+pub use csv::write_field as write_csv_field;
+pub use link::FileDriver;
+pub use options::Options;

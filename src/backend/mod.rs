@@ -1,0 +1,19 @@
+//! The places where tables live, each behind the same three traits: [`Driver`], [`Link`] and [`Dialect`].
+
+mod database;
+mod dialect;
+pub mod duckdb;
+pub mod file;
+mod link;
+mod mysql;
+mod postgres;
+mod registry;
+mod scan;
+mod server_url;
+mod sqlite;
+
+pub use database::{Database, Transactions};
+pub use dialect::Dialect;
+pub use link::{Access, Driver, Link, Write};
+pub use registry::{Environment, driver_for};
+pub use scan::{Filter, Scan, Test};

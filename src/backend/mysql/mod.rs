@@ -1,0 +1,10 @@
+//! MySQL and MariaDB, through the `mysql` crate.
+
+mod catalog;
+mod connect;
+mod dialect;
+mod link;
+mod read;
+mod write;
+
+pub use connect::MysqlDriver;

@@ -1,0 +1,13 @@
+//! PostgreSQL. Messages are built by `postgres-protocol`; rows are decoded straight from the socket's buffer.
+
+mod catalog;
+mod codec;
+mod connect;
+mod dialect;
+mod link;
+mod settings;
+mod tls;
+mod wire;
+mod write;
+
+pub use link::PostgresDriver;

@@ -1,0 +1,9 @@
+//! SQLite, through `rusqlite`.
+
+mod catalog;
+mod dialect;
+mod link;
+mod read;
+mod write;
+
+pub use link::SqliteDriver;

@@ -1,0 +1,7 @@
+//! The command: arguments, the console and the output formats. The only code that prints.
+
+mod console;
+mod printer;
+mod runner;
+
+pub use runner::main;

@@ -1,0 +1,183 @@
+//! Reads the arguments, and runs scripts, text or standard input.
+
+use std::io::{BufRead, IsTerminal};
+use std::process::ExitCode;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use clap::Parser;
+
+use super::console;
+use super::printer::{Format, Printer, complain};
+use crate::model::{Error, ErrorKind, Result, Value, failure};
+use crate::session::{Options, Parsed, Session};
+use crate::syntax::{Splitter, StatementText};
+
+const FAILED: u8 = 1;
+const USAGE: u8 = 2;
+const DIFFERENT: u8 = 3;
+const INTERRUPTED: u8 = 130;
+
+/// Whether Ctrl-C has nothing to cancel, because standard input is being waited for.
+static IS_WAITING: AtomicBool = AtomicBool::new(false);
+
+/// rsync for tables, in SQL. Without scripts or -c, statements are read from the console or standard input.
+#[derive(Parser)]
+#[command(version)]
+struct Arguments {
+    /// Scripts to run in one session; - is standard input
+    scripts: Vec<String>,
+    /// Run this text, after any scripts
+    #[arg(short, long, value_name = "TEXT", allow_hyphen_values = true)]
+    command: Vec<String>,
+    /// Define a placeholder
+    #[arg(short = 'D', long, value_name = "NAME=VALUE", value_parser = definition)]
+    define: Vec<(String, String)>,
+    #[arg(long, value_enum, default_value = "table")]
+    format: Format,
+    /// Report what each sync would do, and write only to memory
+    #[arg(long)]
+    dry_run: bool,
+    /// Like --dry-run, and exit with 3 if there are differences
+    #[arg(long)]
+    check: bool,
+    /// Go on after a failed statement, and exit with 1 at the end
+    #[arg(long)]
+    keep_going: bool,
+    /// The home store, for the history of named syncs
+    #[arg(long, env = "SYNCQL_HOME", hide_env_values = true, value_name = "PATH|URL")]
+    home: Option<String>,
+}
+
+fn definition(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=')
+        .filter(|(name, _)| !name.is_empty())
+        .map(|(name, value)| (name.into(), value.into()))
+        .ok_or("expected NAME=VALUE")
+}
+
+pub(super) struct Runner {
+    pub session: Session,
+    printer: Printer,
+    pub keep_going: bool,
+    has_failed: bool,
+}
+
+impl Runner {
+    /// Shows an error, and returns the exit status if nothing more is to run.
+    fn settle(&mut self, outcome: Result<()>) -> Result<(), u8> {
+        let Err(error) = outcome else { return Ok(()) };
+        self.session.context().fail_transaction();
+        self.has_failed = true;
+        if self.printer.is_closed() {
+            return Err(FAILED);
+        }
+        self.printer.abandon();
+        complain("error", error.message());
+        match error.kind() {
+            ErrorKind::Interrupted => Err(INTERRUPTED),
+            _ if self.keep_going => Ok(()),
+            _ => Err(FAILED),
+        }
+    }
+
+    pub fn run_text(&mut self, text: StatementText) -> Result<(), u8> {
+        let outcome = Parsed::new(text).and_then(|statement| self.session.run(&statement, &mut self.printer));
+        self.settle(outcome)
+    }
+
+    /// Runs each statement as soon as its `;` has arrived.
+    fn run_stdin(&mut self) -> Result<(), u8> {
+        let (mut input, mut splitter, mut pending) = (std::io::stdin().lock(), Splitter::new("<stdin>"), Vec::new());
+        loop {
+            IS_WAITING.store(true, Ordering::SeqCst);
+            let read = input.fill_buf().inspect(|bytes| pending.extend(*bytes)).map(<[u8]>::len).map_err(Error::from);
+            IS_WAITING.store(false, Ordering::SeqCst);
+            let count = *read.as_ref().unwrap_or(&0);
+            input.consume(count);
+            // The rest of a character may be in the next read.
+            let (whole, is_broken) = str::from_utf8(&pending).map_or_else(
+                |error| (error.valid_up_to(), error.error_len().is_some() || count == 0),
+                |text| (text.len(), false),
+            );
+            let pushed = read.and_then(|_| splitter.push(&String::from_utf8_lossy(&pending[..whole])));
+            pending.drain(..whole);
+            while let Some(text) = splitter.next_statement(count == 0 && !is_broken && pushed.is_ok()) {
+                self.run_text(text)?;
+            }
+            if let Err(error) =
+                pushed.and(if is_broken { Err(failure!("standard input is not UTF-8")) } else { Ok(()) })
+            {
+                return self.settle(Err(error)).and(Err(FAILED));
+            }
+            if count == 0 {
+                return Ok(());
+            }
+        }
+    }
+
+    fn run(&mut self, arguments: &Arguments) -> Result<(), u8> {
+        let refuse = |status| {
+            move |error: Error| {
+                complain("error", error.message());
+                status
+            }
+        };
+        // None stands for standard input.
+        let mut scripts = Vec::new();
+        for path in &arguments.scripts {
+            let read = || {
+                std::fs::read_to_string(path)
+                    .map_err(|error| failure!("cannot read {path}: {error}"))
+                    .map_err(refuse(USAGE))
+            };
+            scripts.push(if path == "-" { None } else { Some(Parsed::all(path, &read()?).map_err(refuse(FAILED))?) });
+        }
+        for text in &arguments.command {
+            scripts.push(Some(Parsed::all("<command>", text).map_err(refuse(FAILED))?));
+        }
+        if scripts.is_empty() && std::io::stdin().is_terminal() {
+            return console::run(self).map_err(refuse(FAILED));
+        }
+        scripts.extend(scripts.is_empty().then_some(None));
+        for script in scripts {
+            let Some(statements) = script else {
+                self.run_stdin()?;
+                continue;
+            };
+            for statement in &statements {
+                let outcome = self.session.run(statement, &mut self.printer);
+                self.settle(outcome)?;
+            }
+        }
+        if self.session.context().abandon_transaction() {
+            return Err(refuse(FAILED)(failure!("the input ended inside a transaction, which was rolled back")));
+        }
+        match () {
+            () if self.has_failed => Err(FAILED),
+            () if arguments.check && self.session.found_differences() => Err(DIFFERENT),
+            () => Ok(()),
+        }
+    }
+}
+
+pub fn main() -> ExitCode {
+    let arguments = Arguments::parse();
+    let home = arguments.home.clone().filter(|home| !home.is_empty());
+    let mut session = Session::new(Options { dry_run: arguments.dry_run || arguments.check, home });
+    arguments.define.iter().for_each(|(name, value)| session.define(name, Value::Text(value)));
+    let cancel = session.canceller();
+    // Without the handler, Ctrl-C ends the process, and the databases roll back by themselves.
+    let _ = ctrlc::set_handler(move || {
+        if IS_WAITING.load(Ordering::SeqCst) || cancel.check().is_err() {
+            std::process::exit(INTERRUPTED.into());
+        }
+        cancel.request();
+    });
+    let mut runner = Runner {
+        session,
+        printer: Printer::new(arguments.format),
+        keep_going: arguments.keep_going,
+        has_failed: false,
+    };
+    runner.run(&arguments).map_or_else(ExitCode::from, |()| ExitCode::SUCCESS)
+}

@@ -1,0 +1,270 @@
+//! Drops the pairs of equal rows as the two sides stream past, and passes the rest on to be sorted.
+//!
+//! While both sides come in key order, it is a merge. Where they do not, a row waits in a hash table for its
+//! partner, within a window of recent batches. Order and window only decide how many equal pairs are dropped
+//! here; the sorted rest is paired again, so the result depends on neither.
+
+use std::cmp::Ordering;
+use std::collections::VecDeque;
+use std::hash::BuildHasher;
+
+use foldhash::fast::RandomState;
+use hashbrown::HashTable;
+
+use super::Comparison;
+use crate::model::{Batch, Result};
+use crate::spill::{Sorter, Spool};
+
+/// How much of each side may wait for partners.
+const WINDOW_BYTES: usize = if cfg!(test) { 4 << 10 } else { 12 << 20 };
+/// Rows whose keys are tried in one go before they are tried one by one.
+const STRIDE: usize = 32;
+
+pub(super) type Batches<'a> = &'a mut dyn Iterator<Item = Result<Batch>>;
+
+struct Slot {
+    batch: Batch,
+    /// The rows that found an equal partner.
+    dropped: Vec<bool>,
+    /// The rows that were put in the hash table, with their hashes.
+    parked: Vec<(u64, usize)>,
+}
+
+/// A row by the number of its batch and its position there.
+type Place = (usize, usize);
+
+struct Side<'a> {
+    input: Batches<'a>,
+    window: VecDeque<Slot>,
+    window_bytes: usize,
+    /// The number of the oldest batch in the window.
+    oldest: usize,
+    /// The next row, which is in the newest batch.
+    row: usize,
+    ended: bool,
+    /// Whether the newest batch is, nearly, in key order.
+    ascending: bool,
+    waiting: HashTable<(u64, Place)>,
+    rest: Sorter,
+}
+
+impl<'a> Side<'a> {
+    fn new(input: Batches<'a>) -> Self {
+        Self {
+            input,
+            window: VecDeque::new(),
+            window_bytes: 0,
+            oldest: 0,
+            row: 0,
+            ended: false,
+            ascending: true,
+            waiting: HashTable::new(),
+            rest: Sorter::default(),
+        }
+    }
+
+    /// Reads on until there is a next row, and says whether there is.
+    fn fill(&mut self) -> Result<bool> {
+        while !self.ended && self.window.back().is_none_or(|slot| self.row == slot.batch.rows) {
+            let Some(batch) = self.input.next().transpose()? else {
+                self.ended = true;
+                break;
+            };
+            while self.window_bytes > WINDOW_BYTES {
+                self.evict()?;
+            }
+            self.ascending = looks_ascending(&batch);
+            self.window_bytes += batch.bytes();
+            self.window.push_back(Slot { dropped: vec![false; batch.rows], parked: Vec::new(), batch });
+            self.row = 0;
+        }
+        Ok(!self.ended)
+    }
+
+    fn evict(&mut self) -> Result<()> {
+        let Some(slot) = self.window.pop_front() else { return Ok(()) };
+        for (hash, row) in slot.parked {
+            if let Ok(entry) = self.waiting.find_entry(hash, |(_, place)| *place == (self.oldest, row)) {
+                entry.remove();
+            }
+        }
+        self.oldest += 1;
+        self.window_bytes -= slot.batch.bytes();
+        self.rest.push(slot.batch.filter(|row| !slot.dropped[row]))
+    }
+
+    fn here(&self) -> Place {
+        (self.oldest + self.window.len() - 1, self.row)
+    }
+
+    fn at(&self, (number, row): Place) -> (&Batch, usize) {
+        (&self.window[number - self.oldest].batch, row)
+    }
+
+    fn key(&self) -> &[u8] {
+        let (batch, row) = self.at(self.here());
+        batch.columns[0].bytes(row)
+    }
+
+    fn dropped(&mut self, (number, row): Place) -> &mut [bool] {
+        &mut self.window[number - self.oldest].dropped[row..]
+    }
+
+    /// Takes the row with this key out of the waiting ones.
+    fn claim(&mut self, hash: u64, key: &[u8]) -> Option<Place> {
+        let (window, oldest) = (&self.window, self.oldest);
+        let has_key = |&(own, (number, row)): &(u64, Place)| {
+            own == hash && window[number - oldest].batch.columns[0].bytes(row) == key
+        };
+        self.waiting.find_entry(hash, has_key).ok().map(|entry| entry.remove().0.1)
+    }
+
+    fn park(&mut self, hash: u64) {
+        let place = self.here();
+        // Of rows with one key only the first waits, which keeps the table's chains short.
+        if self.waiting.find(hash, |(own, _)| *own == hash).is_none() {
+            self.waiting.insert_unique(hash, (hash, place), |(hash, _)| *hash);
+            self.window[place.0 - self.oldest].parked.push((hash, place.1));
+        }
+        self.row += 1;
+    }
+
+    fn finish(mut self) -> Result<Spool> {
+        while !self.window.is_empty() {
+            self.evict()?;
+        }
+        self.rest.finish()
+    }
+}
+
+/// Judges by a few rows, as a wrong guess costs only time.
+fn looks_ascending(batch: &Batch) -> bool {
+    let step = (batch.rows / 16).max(1);
+    let samples = (step..batch.rows).step_by(step);
+    let descents = samples.filter(|row| batch.columns[0].bytes(row - step) > batch.columns[0].bytes(*row)).count();
+    descents <= batch.rows.min(16) / 8
+}
+
+/// What the sieve let through, sorted by key, and how many equal pairs it dropped.
+pub(super) struct Sifted {
+    pub source: Spool,
+    pub target: Spool,
+    pub equal: usize,
+}
+
+pub(super) fn sift(source: Batches, target: Batches, comparison: &Comparison) -> Result<Sifted> {
+    let mut sieve = Sieve {
+        source: Side::new(source),
+        target: Side::new(target),
+        comparison,
+        hasher: RandomState::default(),
+        equal: 0,
+        misses: 0,
+    };
+    loop {
+        match (sieve.source.fill()?, sieve.target.fill()?) {
+            (true, true) => sieve.step(),
+            (true, false) => sieve.drain_source(),
+            (false, true) => sieve.drain_target(),
+            (false, false) => break,
+        }
+    }
+    Ok(Sifted { source: sieve.source.finish()?, target: sieve.target.finish()?, equal: sieve.equal })
+}
+
+struct Sieve<'a, 'b> {
+    source: Side<'a>,
+    target: Side<'b>,
+    comparison: &'a Comparison,
+    hasher: RandomState,
+    equal: usize,
+    /// Rows that were parked since the last pair.
+    misses: usize,
+}
+
+impl Sieve<'_, '_> {
+    fn step(&mut self) {
+        let order = self.source.key().cmp(self.target.key());
+        if order == Ordering::Equal {
+            return self.run();
+        }
+        let Some(source_hash) = self.pair_source() else { return };
+        let Some(target_hash) = self.pair_target() else { return };
+        // The side that is ahead moves now and then too, so that one stray key cannot hold it up.
+        self.misses += 1;
+        let merging = self.source.ascending && self.target.ascending && !self.misses.is_multiple_of(64);
+        if !merging || order == Ordering::Less {
+            self.source.park(source_hash);
+        }
+        if !merging || order == Ordering::Greater {
+            self.target.park(target_hash);
+        }
+    }
+
+    /// Pairs the rows from here on for as long as their keys agree: the hot path.
+    fn run(&mut self) {
+        let (source_place, target_place) = (self.source.here(), self.target.here());
+        let (source, target) = (self.source.at(source_place), self.target.at(target_place));
+        let (source_keys, target_keys) = (&source.0.columns[0], &target.0.columns[0]);
+        let most = (source.0.rows - source.1).min(target.0.rows - target.1);
+        let mut length = 1;
+        while length + STRIDE <= most
+            && source_keys.same_run(source.1 + length..source.1 + length + STRIDE, target_keys, target.1 + length)
+        {
+            length += STRIDE;
+        }
+        while length < most && source_keys.same(source.1 + length, target_keys, target.1 + length) {
+            length += 1;
+        }
+        let mut equal = vec![true; length];
+        self.comparison.compare_run(source, target, length, |offset| equal[offset] = false);
+        self.source.dropped(source_place)[..length].copy_from_slice(&equal);
+        self.target.dropped(target_place)[..length].copy_from_slice(&equal);
+        self.equal += equal.iter().filter(|equal| **equal).count();
+        self.source.row += length;
+        self.target.row += length;
+        self.misses = 0;
+    }
+
+    /// Pairs the next source row with a waiting target row, or else returns the hash of its key.
+    fn pair_source(&mut self) -> Option<u64> {
+        let hash = self.hasher.hash_one(self.source.key());
+        let Some(partner) = self.target.claim(hash, self.source.key()) else { return Some(hash) };
+        self.pair(self.source.here(), partner);
+        self.source.row += 1;
+        None
+    }
+
+    fn pair_target(&mut self) -> Option<u64> {
+        let hash = self.hasher.hash_one(self.target.key());
+        let Some(partner) = self.source.claim(hash, self.target.key()) else { return Some(hash) };
+        self.pair(partner, self.target.here());
+        self.target.row += 1;
+        None
+    }
+
+    fn pair(&mut self, source: Place, target: Place) {
+        self.misses = 0;
+        if self.comparison.is_equal(self.source.at(source), self.target.at(target)) {
+            self.source.dropped(source)[0] = true;
+            self.target.dropped(target)[0] = true;
+            self.equal += 1;
+        }
+    }
+
+    fn drain_source(&mut self) {
+        if self.target.waiting.is_empty() {
+            self.source.row = self.source.at(self.source.here()).0.rows;
+        } else if self.pair_source().is_some() {
+            self.source.row += 1;
+        }
+    }
+
+    fn drain_target(&mut self) {
+        if self.source.waiting.is_empty() {
+            self.target.row = self.target.at(self.target.here()).0.rows;
+        } else if self.pair_target().is_some() {
+            self.target.row += 1;
+        }
+    }
+}

@@ -1,0 +1,230 @@
+//! The attached connections, and the tables that names stand for.
+
+use std::sync::Arc;
+
+use super::Context;
+use crate::backend::duckdb::DuckdbDriver;
+use crate::backend::file::{FileDriver, Options};
+use crate::backend::{Database, Driver, Environment};
+use crate::model::{Error, Family, Result, Table, TableName, bail, failure};
+use crate::syntax::Sql;
+use crate::syntax::ast::{Assignment, TableKind, TableRef};
+
+const MEMORY: &str = "memory";
+/// The connection that shows what syncs remember.
+pub(super) const OWN: &str = "syncql";
+
+#[derive(Clone)]
+pub(super) struct Connection {
+    /// Empty for a file.
+    pub alias: String,
+    pub database: Arc<Database>,
+    pub read_only: bool,
+    pub mandate: Option<String>,
+}
+
+impl Connection {
+    pub fn new(alias: &str, driver: Arc<dyn Driver>) -> Self {
+        Self { alias: alias.into(), database: Arc::new(Database::new(driver)), read_only: false, mandate: None }
+    }
+}
+
+pub(super) struct Catalog {
+    /// The first is `memory`.
+    pub connections: Vec<Connection>,
+    pub default: String,
+}
+
+impl Catalog {
+    pub fn new(environment: &Environment) -> Self {
+        Self {
+            connections: vec![Connection::new(MEMORY, Arc::new(DuckdbDriver::memory(environment)))],
+            default: MEMORY.into(),
+        }
+    }
+
+    /// Two aliases of one database share its link, and so its transaction.
+    pub fn add(&mut self, mut connection: Connection) {
+        let identity = connection.database.driver.identity();
+        if let Some(same) = self.connections.iter().find(|other| other.database.driver.identity() == identity) {
+            connection.database = same.database.clone();
+        }
+        self.connections.push(connection);
+    }
+
+    pub fn memory(&self) -> &Arc<Database> {
+        &self.connections[0].database
+    }
+
+    pub fn is_memory(&self, database: &Arc<Database>) -> bool {
+        Arc::ptr_eq(database, self.memory())
+    }
+
+    pub fn find(&self, alias: &str) -> Option<&Connection> {
+        let alias = if alias.eq_ignore_ascii_case("inmemorystorage") { MEMORY.into() } else { alias.to_lowercase() };
+        self.connections.iter().find(|connection| connection.alias.to_lowercase() == alias)
+    }
+
+    pub fn get(&self, alias: &str) -> Result<&Connection> {
+        self.find(alias).ok_or_else(|| match alias.eq_ignore_ascii_case(OWN) {
+            true => failure!("the connection {OWN} can only be read, by select"),
+            false => failure!("there is no connection \"{alias}\"")
+                .with_hint(format!("attach it first: attach '…' as {alias}"))
+                .suggesting(alias, self.connections.iter().map(|connection| connection.alias.as_str())),
+        })
+    }
+
+    pub fn detach(&mut self, alias: &str) -> Result<()> {
+        let alias = self.get(alias)?.alias.clone();
+        if alias == MEMORY {
+            bail!("{MEMORY} cannot be detached");
+        }
+        self.connections.retain(|connection| connection.alias != alias);
+        if self.default == alias {
+            self.default = MEMORY.into();
+        }
+        Ok(())
+    }
+}
+
+/// A table of a connection, or a file, which need not exist.
+#[derive(Clone)]
+pub(super) struct Located {
+    pub connection: Connection,
+    pub name: TableName,
+}
+
+impl Located {
+    pub fn database(&self) -> &Arc<Database> {
+        &self.connection.database
+    }
+
+    pub fn is_file(&self) -> bool {
+        self.connection.alias.is_empty()
+    }
+
+    pub fn label(&self) -> String {
+        if self.is_file() { self.name.name.clone() } else { format!("{}@{}", self.name, self.connection.alias) }
+    }
+
+    pub fn find(&self) -> Result<Option<Table>> {
+        self.database().find(&self.name)
+    }
+
+    pub fn table(&self) -> Result<Table> {
+        self.find()?.ok_or_else(|| self.missing())
+    }
+
+    fn missing(&self) -> Error {
+        if !self.database().driver.exists() {
+            return failure!("the file {} does not exist", self.database().driver.location());
+        }
+        let tables = self.database().tables(self.name.schema.as_deref()).unwrap_or_default();
+        failure!("there is no table {}", self.label())
+            .suggesting(&self.name.name, tables.iter().map(|(name, _)| name.as_str()))
+    }
+}
+
+impl Context {
+    pub(super) fn connection(&self, alias: Option<&Sql>) -> Result<Connection> {
+        match alias {
+            Some(alias) => self.catalog.get(&alias.resolve(self)?).cloned().map_err(|error| error.at(&alias.span)),
+            None => self.catalog.get(&self.catalog.default).cloned(),
+        }
+    }
+
+    /// Whether it is `memory`, and known to be empty without starting the engine.
+    pub(super) fn is_untouched(&self, database: &Arc<Database>) -> bool {
+        self.catalog.is_memory(database) && !self.environment.engine.is_started()
+    }
+
+    /// The connection and schema that stand before a table's name, or before `*`.
+    fn locate_schema(&self, qualifiers: &[Sql], alias: Option<&Sql>) -> Result<(Connection, Option<String>)> {
+        let names = qualifiers.iter().map(|name| name.resolve(self)).collect::<Result<Vec<_>>>()?;
+        let connection = self.connection(alias)?;
+        let (database, named) = (
+            &connection.database,
+            names.first().filter(|_| alias.is_none()).and_then(|first| self.catalog.find(first)),
+        );
+        // In MySQL a database is a schema, so there both readings name the same table.
+        let may_differ = |named: &Connection| {
+            !(Arc::ptr_eq(database, &named.database) && database.dialect().family() == Family::Mysql)
+        };
+        match (named, names.as_slice()) {
+            (Some(named), [first])
+                if may_differ(named) && !self.is_untouched(database) && database.find_schema(first)?.is_some() =>
+            {
+                Err(failure!("\"{first}\" is both a connection and a schema")
+                    .with_hint(format!("write table@{first} or {first}.table@{}", connection.alias)))
+            }
+            (Some(named), [_, rest @ ..]) if rest.len() <= 1 => Ok((named.clone(), rest.first().cloned())),
+            (None, [] | [_]) => Ok((connection, names.first().cloned())),
+            _ => Err(failure!("a table is named as table@connection or schema.table@connection")),
+        }
+    }
+
+    /// The name of a table of the connection `syncql`, if this is one.
+    pub(super) fn own_table(&self, table: &TableRef) -> Result<Option<String>> {
+        let TableKind::Stored { path, connection } = &table.kind else { return Ok(None) };
+        let alias = connection.as_ref().or(path.parts.first().filter(|_| path.parts.len() == 2));
+        let is_own =
+            alias.map(|alias| alias.resolve(self)).transpose()?.is_some_and(|alias| alias.eq_ignore_ascii_case(OWN));
+        is_own.then(|| path.last().resolve(self)).transpose()
+    }
+
+    pub(super) fn file(&mut self, name: &Sql, options: &[Assignment]) -> Result<FileDriver> {
+        let mut settings = Options::default();
+        for option in options {
+            let value = self.value_of(&option.value)?;
+            settings.set(&option.name.last().text, value.get()).map_err(|error| error.at(&option.name.span))?;
+        }
+        FileDriver::new(&name.resolve(self)?, &settings, &self.environment)
+    }
+
+    /// For `*`, the name has only its schema.
+    pub(super) fn locate(&mut self, table: &TableRef) -> Result<Located> {
+        let mut locate = || {
+            let ((connection, schema), name) = match &table.kind {
+                TableKind::Stored { path, connection } => (
+                    self.locate_schema(&path.parts[..path.parts.len() - 1], connection.as_ref())?,
+                    path.last().resolve(self)?,
+                ),
+                TableKind::All { schema, connection } => {
+                    (self.locate_schema(schema.as_slice(), connection.as_ref())?, String::new())
+                }
+                TableKind::File { name, options } => {
+                    ((Connection::new("", Arc::new(self.file(name, options)?)), None), name.resolve(self)?)
+                }
+                _ => bail!("a query can only be read"),
+            };
+            Ok(Located { connection, name: TableName { schema, name } })
+        };
+        locate().map_err(|error: Error| error.at(&table.sql.span))
+    }
+
+    /// The mandate of the connections that a source or target names, or else of the default one.
+    pub(super) fn mandate_of(&self, table: &TableRef) -> Result<Option<String>> {
+        let tokens = table.sql.tokens();
+        let is_alias = |i: &usize| {
+            tokens.is_symbol(i.wrapping_sub(1), '@')
+                || (tokens.is_symbol(i + 1, '.') && (*i == 0 || tokens.is(i - 1, "from join")))
+        };
+        let aliases = (0..tokens.len())
+            .filter(|i| tokens.is_name(*i))
+            .filter(is_alias)
+            .filter_map(|i| tokens.part(i..i + 1).resolve(self).ok());
+        let mut named: Vec<_> = aliases.filter_map(|alias| self.catalog.find(&alias)).collect();
+        named.extend(
+            self.catalog
+                .find(&self.catalog.default)
+                .filter(|_| named.is_empty() && !matches!(table.kind, TableKind::File { .. })),
+        );
+        let mut mandates: Vec<_> = named.into_iter().filter_map(|connection| connection.mandate.clone()).collect();
+        mandates.dedup();
+        if mandates.len() > 1 {
+            Err(failure!("the source's connections have different mandates").at(&table.sql.span))
+        } else {
+            Ok(mandates.pop())
+        }
+    }
+}

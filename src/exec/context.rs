@@ -1,0 +1,176 @@
+//! What a session carries from one statement to the next.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::catalog::{Catalog, Connection};
+use crate::backend::duckdb::Published;
+use crate::backend::{Access, Database, Environment};
+use crate::model::{Batch, Cancel, Result, Scalar, bail, failure};
+use crate::state::{Entry, Home};
+use crate::syntax::Scope;
+
+/// How many rows of a result `${outcome:…}` can reach.
+pub(super) const OUTCOME_ROWS: usize = 10_000;
+
+pub(super) struct Define {
+    pub name: String,
+    pub value: Scalar,
+    /// A value from the environment is never shown.
+    pub is_from_environment: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Transaction {
+    pub written: Vec<Connection>,
+    /// A statement failed, and all was rolled back.
+    pub has_failed: bool,
+}
+
+pub struct Context {
+    pub(super) transaction: Option<Transaction>,
+    pub(super) catalog: Catalog,
+    pub(super) environment: Environment,
+    pub(super) defines: BTreeMap<String, Define>,
+    /// The placeholders that the running sync provides, by their names in lower case.
+    pub(super) locals: Vec<(String, Scalar)>,
+    pub(super) outcome: Vec<Batch>,
+    /// Rows that an open DuckDB transaction may have to read again.
+    pub(super) retained: Vec<Arc<Published>>,
+    pub(super) history_days: usize,
+    /// Of the syncs without a name.
+    pub(super) entries: Vec<Entry>,
+    pub(super) warnings: Vec<String>,
+    home_address: Option<String>,
+    pub(super) dry_run: bool,
+    pub found_differences: bool,
+}
+
+impl Context {
+    pub fn new(dry_run: bool, home_address: Option<String>) -> Self {
+        let environment = Environment::default();
+        Self {
+            transaction: None,
+            catalog: Catalog::new(&environment),
+            environment,
+            defines: BTreeMap::new(),
+            locals: Vec::new(),
+            outcome: Vec::new(),
+            retained: Vec::new(),
+            history_days: 90,
+            entries: Vec::new(),
+            warnings: Vec::new(),
+            home_address,
+            dry_run,
+            found_differences: false,
+        }
+    }
+
+    pub fn cancel(&self) -> &Cancel {
+        &self.environment.cancel
+    }
+
+    pub fn define(&mut self, name: &str, value: Scalar) {
+        self.defines.insert(name.to_lowercase(), Define { name: name.into(), value, is_from_environment: false });
+    }
+
+    pub(super) fn home(&self) -> Result<Home> {
+        Home::new(self.home_address.as_deref(), &self.environment)
+    }
+
+    /// Does `work` with more placeholders.
+    pub(super) fn with_locals<T>(&mut self, locals: Vec<(String, Scalar)>, work: impl FnOnce(&mut Self) -> T) -> T {
+        let before = self.locals.len();
+        self.locals.extend(locals);
+        let outcome = work(self);
+        self.locals.truncate(before);
+        outcome
+    }
+
+    /// Whether writes to this database are carried out.
+    pub(super) fn may_write(&self, database: &Arc<Database>) -> bool {
+        !self.dry_run || self.catalog.is_memory(database)
+    }
+
+    /// Makes ready for a write, which joins the user's transaction if one is open.
+    pub(super) fn enlist(&mut self, connection: &Connection) -> Result<()> {
+        let (database, is_memory) = (&connection.database, self.catalog.is_memory(&connection.database));
+        if connection.read_only {
+            bail!("the connection {} is read-only", connection.alias);
+        }
+        let Some(transaction) = &mut self.transaction else { return Ok(()) };
+        if connection.alias.is_empty() {
+            bail!("a file cannot be written between begin and commit, as it could not be rolled back");
+        }
+        let is_other =
+            |other: &&Connection| !Arc::ptr_eq(&other.database, database) && !self.catalog.is_memory(&other.database);
+        if let Some(other) = transaction.written.iter().find(is_other).filter(|_| !is_memory) {
+            return Err(failure!(
+                "this transaction has written to {}, and cannot also write to {}",
+                other.alias,
+                connection.alias
+            )
+            .with_hint("commit first"));
+        }
+        if database.begin(Access::Write)? {
+            // `memory` is committed last, as it cannot fail to.
+            transaction.written.insert(if is_memory { transaction.written.len() } else { 0 }, connection.clone());
+        }
+        Ok(())
+    }
+
+    /// Rolls back the user's transaction, and says whether there was one that had not failed.
+    pub fn abandon_transaction(&mut self) -> bool {
+        let transaction = self.transaction.take();
+        transaction
+            .iter()
+            .flat_map(|transaction| &transaction.written)
+            .for_each(|connection| connection.database.rollback());
+        transaction.is_some_and(|transaction| !transaction.has_failed)
+    }
+
+    fn outcome_cell(&self, place: &str) -> Result<Scalar> {
+        let numbers = place
+            .split_once(',')
+            .and_then(|(row, column)| Some((row.trim().parse::<usize>().ok()?, column.trim().parse::<usize>().ok()?)));
+        let (row, column) = numbers
+            .ok_or_else(|| failure!("${{outcome:{place}}} should be ${{outcome:row,column}}, counted from 0"))?;
+        let mut rows = self.outcome.iter().flat_map(|batch| (0..batch.rows).map(move |row| (batch, row)));
+        match rows.nth(row).filter(|(batch, _)| column < batch.columns.len()) {
+            Some((batch, row)) => Ok(Scalar::new(batch.get(row, column))),
+            None if row >= OUTCOME_ROWS => {
+                bail!("${{outcome:…}} reaches only the first {OUTCOME_ROWS} rows of a result")
+            }
+            None => Err(failure!("the last result has no cell in row {row}, column {column}")
+                .with_hint("rows and columns are counted from 0")),
+        }
+    }
+}
+
+impl Scope for Context {
+    fn value(&self, name: &str) -> Result<Scalar> {
+        let lower = name.to_lowercase();
+        match name.split_once(':').map(|(kind, rest)| (kind.to_lowercase(), rest)) {
+            Some((kind, variable)) if kind == "env" => {
+                let value = std::env::var_os(variable)
+                    .ok_or_else(|| failure!("the environment variable {variable} is not set"))?;
+                return value
+                    .to_str()
+                    .map(Scalar::new)
+                    .ok_or_else(|| failure!("the environment variable {variable} is not UTF-8"));
+            }
+            Some((kind, place)) if kind == "outcome" => return self.outcome_cell(place),
+            _ => {}
+        }
+        let local = self.locals.iter().rev().find(|(own, _)| *own == lower).map(|(_, value)| value);
+        local.or(self.defines.get(&lower).map(|define| &define.value)).cloned().ok_or_else(|| {
+            let hint = match lower.as_str() {
+                "mandate" => "attach the source or the target with (mandate = '…')".into(),
+                _ => format!("define {name} = …, or pass -D {name}=…"),
+            };
+            failure!("the placeholder \"{name}\" is not defined")
+                .with_hint(hint)
+                .suggesting(name, self.defines.values().map(|define| define.name.as_str()))
+        })
+    }
+}

@@ -1,0 +1,164 @@
+//! Runs one statement: those that change the session here, the others by handing them on.
+
+use super::catalog::{Connection, OWN};
+use super::context::{Define, OUTCOME_ROWS, Transaction};
+use super::source::Source;
+use super::{Context, Output, ResultKind, listings, plain, sync};
+use crate::backend::driver_for;
+use crate::model::{Batch, Result, Scalar, bail, failure};
+use crate::syntax::Sql;
+use crate::syntax::ast::{Assignment, Statement};
+
+const OPTIONS: [&str; 2] = ["read_only", "mandate"];
+
+impl Context {
+    /// Runs a statement of the user's own. If it fails inside a transaction, all of that is rolled back.
+    pub fn run(&mut self, statement: &Statement, out: &mut dyn Output) -> Result<()> {
+        let is_end = matches!(statement, Statement::Commit | Statement::Rollback);
+        if !is_end && self.transaction.as_ref().is_some_and(|transaction| transaction.has_failed) {
+            return Err(
+                failure!("the transaction has failed, so this statement is not run").with_hint("end it with rollback")
+            );
+        }
+        let outcome = self.dispatch(statement, out);
+        self.warnings.drain(..).for_each(|warning| out.warning(&warning));
+        if outcome.is_err() {
+            self.fail_transaction();
+        }
+        if self.transaction.is_none() {
+            self.retained.clear();
+        }
+        outcome.map_err(|error| self.cancel().check().err().unwrap_or(error))
+    }
+
+    /// What is left of a transaction must not be committed after one of its statements failed.
+    pub fn fail_transaction(&mut self) {
+        if self.transaction.is_some() {
+            self.abandon_transaction();
+            self.transaction = Some(Transaction { has_failed: true, ..Transaction::default() });
+        }
+    }
+
+    pub(super) fn dispatch(&mut self, statement: &Statement, out: &mut dyn Output) -> Result<()> {
+        self.cancel().check()?;
+        let result = match statement {
+            Statement::Plain(sql) => return plain::run(self, sql, out),
+            Statement::Sync(statement) => sync::run(self, statement)?,
+            Statement::ShowConnections => listings::connections(self)?,
+            Statement::ShowDefines => listings::defines(self)?,
+            Statement::ShowTables(from) => listings::tables(self, from.as_ref())?,
+            Statement::Describe(table) => listings::columns(self, table)?,
+            _ => return self.change_session(statement),
+        };
+        let kind = result.kind;
+        self.show(&Source::of_rows(result.fields, result.rows), kind, out)
+    }
+
+    fn change_session(&mut self, statement: &Statement) -> Result<()> {
+        match statement {
+            Statement::Attach { address, alias, options } => self.attach(address, alias, options)?,
+            Statement::Detach(_) if self.transaction.is_some() => {
+                bail!("a connection cannot be detached inside a transaction")
+            }
+            Statement::Detach(alias) => {
+                self.catalog.detach(&alias.resolve(self)?).map_err(|error| error.at(&alias.span))?
+            }
+            Statement::Use(alias) => self.catalog.default = self.connection(Some(alias))?.alias,
+            Statement::Define { name, value } => {
+                let is_secret = |name: &String| {
+                    name.starts_with("env:") || self.defines.get(name).is_some_and(|define| define.is_from_environment)
+                };
+                let is_from_environment = value.placeholders().iter().any(is_secret);
+                let define = Define { name: name.clone(), value: self.value_of(value)?, is_from_environment };
+                self.defines.insert(name.to_lowercase(), define);
+            }
+            Statement::Undefine(name) => {
+                self.defines
+                    .remove(&name.text.to_lowercase())
+                    .ok_or_else(|| failure!("\"{}\" is not defined", name.text).at(&name.span))?;
+            }
+            Statement::Begin if self.transaction.is_some() => bail!("a transaction is open already"),
+            Statement::Begin => self.transaction = Some(Transaction::default()),
+            Statement::Commit | Statement::Rollback if self.transaction.is_none() => bail!("no transaction is open"),
+            Statement::Commit => {
+                let committed = self
+                    .transaction
+                    .iter()
+                    .flat_map(|transaction| &transaction.written)
+                    .try_for_each(|written| written.database.commit());
+                return if self.abandon_transaction() {
+                    committed
+                } else {
+                    Err(failure!("the transaction had failed, and was rolled back"))
+                };
+            }
+            Statement::Rollback => _ = self.abandon_transaction(),
+            Statement::Execute { sql, connection } => {
+                let connection = self.connection(Some(connection))?;
+                connection.database.mark_customized();
+                plain::send(self, &connection, &sql.text).map_err(|error| error.at(&sql.span))?;
+            }
+            Statement::Reset { name, everything } => sync::reset(self, name, *everything)?,
+            _ => unreachable!("dispatch runs the statements that have a result"),
+        }
+        Ok(())
+    }
+
+    pub(super) fn show(&mut self, source: &Source, kind: ResultKind, out: &mut dyn Output) -> Result<()> {
+        self.warnings.drain(..).for_each(|warning| out.warning(&warning));
+        let (mut kept, mut room, cancel) = (Vec::new(), OUTCOME_ROWS, self.cancel().clone());
+        out.start(&source.table.fields, kind)?;
+        source.read_all(&mut |batch: Batch| {
+            cancel.check()?;
+            kept.extend((room > 0).then(|| batch.slice(0..batch.rows.min(room))));
+            room = room.saturating_sub(batch.rows);
+            out.rows(&batch)
+        })?;
+        self.outcome = kept;
+        out.finish()
+    }
+
+    fn attach(&mut self, address: &Sql, alias: &Sql, options: &[Assignment]) -> Result<()> {
+        let name = alias.resolve(self)?;
+        if name.is_empty() || name.eq_ignore_ascii_case(OWN) || self.catalog.find(&name).is_some() {
+            return Err(failure!("the name \"{name}\" is taken")
+                .with_hint("choose another, or detach that connection first")
+                .at(&alias.span));
+        }
+        let driver =
+            driver_for(&address.resolve_url(self)?, &self.environment).map_err(|error| error.at(&address.span))?;
+        let mut connection = Connection::new(&name, driver.into());
+        for Assignment { name, value } in options {
+            match (name.last().text.to_lowercase().as_str(), self.value_of(value)?.get().to_string()) {
+                ("read_only", flag) => {
+                    connection.read_only =
+                        flag.parse().map_err(|_| failure!("read_only must be true or false").at(&value.span))?
+                }
+                ("mandate", text) => connection.mandate = Some(text),
+                (other, _) => {
+                    let unknown = failure!("a connection has no option \"{other}\"")
+                        .with_hint(format!("the options are {}", OPTIONS.join(", ")));
+                    return Err(unknown.suggesting(other, OPTIONS).at(&name.span));
+                }
+            }
+        }
+        self.catalog.add(connection);
+        Ok(())
+    }
+
+    /// The value of an expression. A lone constant does not start the query engine.
+    pub(super) fn value_of(&mut self, expression: &Sql) -> Result<Scalar> {
+        if let Some(value) = expression.constant(self)? {
+            return Ok(value);
+        }
+        let query = Sql { text: format!("select ({}\n)", expression.text), span: expression.span.clone() };
+        let rows = self
+            .open_query(&query, true)
+            .and_then(|source| source.spool())
+            .map_err(|error| error.at(&expression.span))?;
+        match rows.rows() {
+            1 => Ok(Scalar::new(rows.to_batch()?.get(0, 0))),
+            count => Err(failure!("the expression has {count} values, not one").at(&expression.span)),
+        }
+    }
+}

@@ -1,0 +1,107 @@
+//! One source and one target, from their descriptions to the changes between them.
+
+use super::job::Job;
+use super::tally::Tally;
+use super::transform::Transform;
+use crate::exec::catalog::Located;
+use crate::exec::evaluator::{Evaluator, INPUT, with_plain_names};
+use crate::exec::settle::{Settling, into_engine, unread};
+use crate::exec::source::Source;
+use crate::model::{Error, Family, Field, Result, Table, Type};
+use crate::plan::{self, Inputs, Plan, Row};
+use crate::spill::Spool;
+use crate::syntax::ast::Sync;
+
+pub(super) struct Leg {
+    pub source: Source,
+    pub transform: Transform,
+    pub target: Located,
+    /// The target as it is before the sync.
+    pub existing: Option<Table>,
+    pub plan: Plan,
+    pub tally: Tally,
+    /// The changes by operation: after the rules, and in the end those that were made.
+    pub changes: [Spool; 3],
+    /// Under `match by`: the rows that were inserted, each with its new primary key.
+    pub inserted: Vec<Spool>,
+}
+
+impl Job<'_> {
+    pub(super) fn open_leg(&mut self, statement: Sync, mut source: Source, mut target: Located) -> Result<Leg> {
+        let at_target = |error: Error| error.at(&statement.target.sql.span);
+        let existing = target.find().map_err(at_target)?;
+        target.name = existing.as_ref().map_or(target.name.clone(), |table| table.name.clone());
+        let dialect = target.database().dialect();
+        if source.table.fields.is_empty() {
+            // An empty list of documents has whatever columns it is asked for.
+            let fields = existing.iter().flat_map(|table| table.names()).map(|name| Field::new(name, Type::Any));
+            source = Source::of_rows(fields.collect(), Spool::default());
+        }
+        let transform = Transform::new(self.cx, &statement, &mut source, !self.is_cautious)?;
+
+        let is_text_file = dialect.adopt(&Field::new("", Type::Any), 0).storage.notation().is_some();
+        let needs_type = |column: &usize| {
+            let field = &transform.row.fields[*column];
+            let is_new = existing.as_ref().is_none_or(|table| {
+                (statement.clauses.add_columns || table.visible().count() == 0) && table.position(&field.name).is_none()
+            });
+            let has_none = if is_text_file {
+                field.ty == Type::Any
+            } else {
+                is_new && field.native_in(dialect.family()).is_none()
+            };
+            has_none && !statement.explain && !transform.mapped.contains(column)
+        };
+        let untyped: Vec<_> = source.table.visible().filter(needs_type).collect();
+        let settling = if is_text_file || dialect.family() == Family::Sqlite {
+            Settling::ForMixedTable
+        } else {
+            Settling::ForTable
+        };
+        let mut settled = transform.row.fields.clone();
+        untyped.iter().zip(source.settle(&untyped, settling)?).for_each(|(column, field)| settled[*column] = field);
+
+        let inputs = Inputs {
+            within: statement
+                .clauses
+                .within
+                .iter()
+                .map(|assignment| self.cx.value_of(&assignment.value))
+                .collect::<Result<_>>()?,
+            set_fields: if existing.is_none() { self.set_fields(&statement, &settled)? } else { Vec::new() },
+            row: Row {
+                table: transform.row.clone(),
+                mapped: (0..settled.len()).map(|column| transform.mapped.contains(&column)).collect(),
+                settled,
+            },
+            statement: statement.clone(),
+            target_name: target.name.clone(),
+            target: existing.clone(),
+            dialect,
+            scope: self.cx,
+        };
+        let plan = plan::plan(inputs).map_err(at_target)?;
+        if let Some(table) = existing.as_ref().filter(|_| self.writes(&target)) {
+            target.database().link()?.guard(table, plan.target_uniqueness == plan::Uniqueness::Proven)?;
+        }
+        let tally = Tally { label: target.label(), allowance: self.allowance.clone(), ..Tally::default() };
+        Ok(Leg { source, transform, target, existing, plan, tally, changes: Default::default(), inserted: Vec::new() })
+    }
+
+    /// The columns that `set` needs in a table that is yet to be created from these.
+    fn set_fields(&mut self, statement: &Sync, row: &[Field]) -> Result<Vec<Field>> {
+        let mut fields: Vec<Field> = Vec::new();
+        for assignment in statement.actions.iter().flatten().flat_map(|action| &action.set) {
+            let name = assignment.name.last().resolve(self.cx)?;
+            let known = || row.iter().chain(&fields);
+            if known().all(|field| field.name.to_lowercase() != name.to_lowercase()) {
+                let text = with_plain_names(&assignment.value, &|_, name| Ok(name.into()))?;
+                let inputs = known().map(|field| into_engine(field, &unread(field))).collect();
+                let evaluator = Evaluator::new(self.cx, inputs, &[text], INPUT, false)
+                    .map_err(|error| error.at(&assignment.value.span))?;
+                fields.push(evaluator.fields()[0].clone().named(name));
+            }
+        }
+        Ok(fields)
+    }
+}

@@ -1,0 +1,217 @@
+//! What a sync returns, and what it leaves in the history.
+
+use super::job::Job;
+use super::leg::Leg;
+use super::rows::OldRows;
+use super::write::definitions;
+use crate::apply::{Changes, Release, order, script};
+use crate::exec::ResultKind;
+use crate::exec::listings::COUNTS;
+use crate::exec::output::Rows;
+use crate::exec::source::describe_scan;
+use crate::model::{Batch, Error, Field, Operation, Result, Type, Value, json, time};
+use crate::spill::{Spool, SpoolWriter};
+use crate::state::{Entry, Run, key_text};
+
+fn counts(leg: &Leg) -> [usize; 7] {
+    let ([inserted, updated, deleted], tally) = (leg.changes.each_ref().map(Spool::rows), &leg.tally);
+    [inserted, updated, deleted, tally.unchanged, tally.skipped, tally.deferred, tally.rejected.len()]
+}
+
+fn status(leg: &Leg) -> &'static str {
+    if leg.tally.deferred > 0 { "limited" } else { "complete" }
+}
+
+pub(super) fn result(job: &mut Job) -> Result<Rows> {
+    // Staging in `memory` is carried out even in a dry run, and is no finding.
+    let differs = |leg: &Leg| {
+        !job.writes(&leg.target) && (leg.tally.deferred > 0 || leg.changes.iter().any(|rows| !rows.is_empty()))
+    };
+    job.cx.found_differences |= job.legs.iter().any(differs);
+    for tally in job.legs.iter().map(|leg| &leg.tally) {
+        let warning = |first: &Entry| {
+            format!(
+                "{}: {} rows were rejected, and are listed in entries@syncql; the first, {}: {}",
+                tally.label,
+                tally.rejected.len(),
+                first.key,
+                first.message
+            )
+        };
+        job.cx.warnings.extend(tally.rejected.first().map(warning));
+    }
+    if job.sync.compare {
+        return if job.sync.clauses.as_sql { statements(&job.legs) } else { changes(job) };
+    }
+    let seconds = Value::Decimal((time::now() - job.started) / 1000, 3);
+    let columns = [
+        &[("target", Type::TEXT)][..],
+        &COUNTS.map(|name| (name, Type::BIGINT)),
+        &[("status", Type::TEXT), ("seconds", Type::Decimal { precision: 12, scale: 3 })],
+    ];
+    let rows = job.legs.iter().map(|leg| {
+        [Value::Text(&leg.tally.label)]
+            .into_iter()
+            .chain(counts(leg).map(Value::from))
+            .chain([status(leg).into(), seconds])
+    });
+    Rows::of(&columns.concat(), rows)
+}
+
+/// `{"column": {"old": …, "new": …}}` for the columns that a change touches.
+fn change_json(leg: &Leg, operation: Operation, batch: &Batch, row: usize) -> String {
+    let (plan, keys) = (&leg.plan, leg.plan.key_places());
+    let old = |column| {
+        plan.old_place(column)
+            .filter(|_| operation != Operation::Insert)
+            .map_or(Value::Null, |place| batch.get(row, place))
+    };
+    let mut touched: Vec<_> = plan
+        .written(operation)
+        .into_iter()
+        .filter(|(_, place)| !keys.contains(place))
+        .map(|(column, place)| (column, batch.get(row, place)))
+        .collect();
+    match operation {
+        Operation::Update => {
+            touched.retain(|(column, new)| {
+                *new != old(*column) && new.to_string() != old(*column).to_string()
+                    || new.is_null() != old(*column).is_null()
+            });
+            touched.extend(
+                plan.mark
+                    .iter()
+                    .filter(|mark| mark.resets && touched.is_empty())
+                    .map(|mark| (mark.column, Value::Null))
+                    .collect::<Vec<_>>(),
+            );
+        }
+        Operation::Delete if plan.mark.is_none() => {
+            touched = plan
+                .pairs
+                .iter()
+                .zip(1..)
+                .filter(|(_, place)| !keys.contains(place))
+                .map(|(pair, _)| (pair.target, Value::Null))
+                .collect()
+        }
+        _ => {}
+    }
+    let pairs: Vec<_> =
+        touched.iter().map(|(column, new)| json::object([("old", old(*column)), ("new", *new)])).collect();
+    json::object(
+        touched
+            .iter()
+            .zip(&pairs)
+            .map(|((column, _), pair)| (plan.target.fields[*column].name.as_str(), Value::Json(pair))),
+    )
+}
+
+/// With several targets, each row names its own. The tables of `*` have different keys, which share one column.
+fn changes(job: &Job) -> Result<Rows> {
+    let (is_many, names_target) = (job.is_many(), job.is_many() || job.sync.both_ways);
+    let mut parts = Vec::new();
+    for leg in &job.legs {
+        let describe = |operation: Operation| {
+            let mut rows = SpoolWriter::default();
+            leg.changes[operation as usize].each_row(|batch, row| {
+                let (text, changes) =
+                    (is_many.then(|| key_text(leg.plan.key_of(batch, row))), change_json(leg, operation, batch, row));
+                let key = text.as_deref().map_or_else(
+                    || leg.plan.key_places().into_iter().map(|place| batch.get(row, place)).collect(),
+                    |text| vec![Value::Text(text)],
+                );
+                let start = [
+                    Some(batch.get(row, 0)),
+                    names_target.then_some(Value::Text(&leg.tally.label)),
+                    Some(operation.name().into()),
+                ];
+                rows.push_row(
+                    &start.into_iter().flatten().chain(key).chain([Value::Json(&changes)]).collect::<Vec<_>>(),
+                )
+            })?;
+            rows.finish()
+        };
+        let merged = Spool::merge(&Operation::ALL.into_iter().map(describe).collect::<Result<Vec<_>>>()?)?;
+        parts.push(merged.map(|batch| Ok(batch.project(1..batch.columns.len())))?);
+    }
+    let mut fields: Vec<_> = ["target", "operation"][usize::from(!names_target)..]
+        .iter()
+        .map(|name| Field::new(*name, Type::TEXT))
+        .collect();
+    match job.legs.first().map(|leg| &leg.plan).filter(|_| !is_many) {
+        Some(plan) => fields.extend(plan.key.iter().map(|(name, place)| {
+            match plan.pairs.get(place - 1).map(|pair| pair.conversion.target()) {
+                Some(field) if !field.is_loose() && !job.sync.both_ways => field.clone(),
+                _ => Field::new(name, Type::Any),
+            }
+        })),
+        None => fields.push(Field::new("key", Type::TEXT)),
+    }
+    fields.push(Field::new("changes", Type::Json));
+    Ok(Rows { fields, rows: Spool::chain(&parts)?, kind: ResultKind::Changes })
+}
+
+fn statements(legs: &[Leg]) -> Result<Rows> {
+    let mut rows = SpoolWriter::default();
+    if let Some(database) = legs.first().map(|leg| leg.target.database()) {
+        let (dialect, (created, additions)) = (database.dialect(), definitions(legs, database.dialect()));
+        let plans = legs.iter().map(|leg| &leg.plan).filter(|plan| !plan.creates);
+        let columns = plans.flat_map(|plan| {
+            plan.added.iter().map(|column| dialect.add_column(&plan.target.name, &plan.target.fields[*column]))
+        });
+        for sql in created.iter().map(|table| dialect.create_table(table)).chain(additions).chain(columns) {
+            rows.push_row(&[Value::Text(&format!("{sql};"))])?;
+        }
+        let tables: Vec<_> = legs.iter().map(|leg| Changes { plan: &leg.plan, rows: leg.changes.clone() }).collect();
+        script(dialect, &tables, &order(database, &tables, Release::Wanted)?, &mut rows)?;
+    }
+    Ok(Rows::new(&[("sql", Type::TEXT)], rows.finish()?))
+}
+
+pub(super) fn explain(job: &mut Job, legs: &mut [Leg]) -> Result<Rows> {
+    let mut steps = Vec::new();
+    for leg in legs {
+        Operation::ALL
+            .into_iter()
+            .try_for_each(|operation| job.evaluate_action(leg, operation, Spool::default()).map(drop))?;
+        job.cx.warnings.append(&mut leg.plan.warnings);
+        let (plan, database) = (&leg.plan, leg.target.database());
+        let scan = OldRows { plan, database, table: leg.existing.as_ref(), cancel: job.cx.cancel() }.scan(None);
+        let mut own = vec![("source", leg.source.request(&leg.transform.reads(plan)))];
+        own.extend(leg.source.reads.iter().map(|read| ("read", read.clone())));
+        own.push((
+            "target",
+            scan.map_or("does not exist, and is created".into(), |scan| describe_scan(database, &scan)),
+        ));
+        own.extend(plan.explain().into_iter().chain([("strategy", plan.strategy())]));
+        steps.extend(own.into_iter().map(|(step, detail)| (leg.tally.label.clone(), step, detail)));
+    }
+    let rows = steps.iter().map(|(target, step, detail)| [Value::Text(target), Value::Text(step), Value::Text(detail)]);
+    Rows::of(&[("target", Type::TEXT), ("step", Type::TEXT), ("detail", Type::TEXT)], rows)
+}
+
+/// A named sync goes into the home store's history; of any other, the session keeps the rejected rows.
+pub(super) fn record(job: &mut Job, error: Option<&Error>) {
+    let entries: Vec<_> = job.legs.iter().flat_map(|leg| leg.tally.rejected.clone()).collect();
+    let Some(name) = job.name.as_ref().filter(|_| !job.cx.dry_run && !job.sync.compare && !job.sync.explain) else {
+        return job.cx.entries.extend(entries);
+    };
+    let runs = match error {
+        Some(error) => vec![Run {
+            target: &job.sync.target.sql.text,
+            status: "failed",
+            error: Some(error.message()),
+            counts: [0; 7],
+        }],
+        None => job
+            .legs
+            .iter()
+            .map(|leg| Run { target: &leg.tally.label, status: status(leg), error: None, counts: counts(leg) })
+            .collect(),
+    };
+    let recorded = job.cx.home().and_then(|home| {
+        home.record((name, job.mandate.as_deref()), job.started, &runs, &entries, job.cx.history_days)
+    });
+    job.cx.warnings.extend(recorded.err().map(|error| format!("the run could not be added to the history: {error}")));
+}

@@ -1,0 +1,406 @@
+//! `sync a and b`: two legs, each left with only the differences that its source has the say in.
+//!
+//! The baseline holds a hash of each side's row as last agreed, and is committed with the right side. The left
+//! side commits first, with the part of the baseline that its own writes change. That part counts only while
+//! the right side has not committed since, so a crash between the two commits loses nothing.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::duplicates::{rank, ranking};
+use super::job::Job;
+use super::leg::Leg;
+use super::pairing::sorted;
+use super::report;
+use super::rows::OldRows;
+use super::tally::describe_key;
+use crate::backend::Access;
+use crate::diff::{Check, Comparison, Difference, diff, key};
+use crate::exec::catalog::Located;
+use crate::exec::output::Rows;
+use crate::exec::source::Source;
+use crate::model::{Batch, Column, Operation, Result, Value, bail, failure};
+use crate::plan::Plan;
+use crate::spill::{Cursor, Spool, SpoolWriter};
+use crate::state::tables::BASELINE;
+use crate::state::{Memory, Store};
+use crate::syntax::ast::{Path, Resolve};
+
+const LEFT: usize = 0;
+const RIGHT: usize = 1;
+
+/// What is known of one key on which the sides disagree.
+#[derive(Default)]
+struct Disagreement {
+    key: String,
+    /// For each side that has the row: its rank under `resolve by`.
+    present: [Option<Option<Vec<u8>>>; 2],
+    /// Whether each side's row is another than was last agreed; None if nothing was.
+    changed: Option<[bool; 2]>,
+    /// The side whose state the other is to get.
+    winner: Option<usize>,
+}
+
+/// The column of `other` that is the same as a pair of `plan`, as a place in its rows.
+fn counterpart(plan: &Plan, pair: usize, other: &Plan) -> Option<usize> {
+    let name = &plan.pairs[pair].conversion.source().name;
+    other.pairs.iter().position(|own| own.conversion.target().name == *name)
+}
+
+/// Each is the plan that writes to that side.
+fn plans(legs: &[Leg]) -> [&Plan; 2] {
+    [&legs[LEFT].plan, &legs[RIGHT].plan]
+}
+
+/// Keys in the right side's types, which is how both sides know a row.
+fn common_keys([left, right]: [&Plan; 2], side: usize, batch: &Batch) -> Arc<Column> {
+    let convert = |place: usize| {
+        Some(
+            right.pairs[place - 1]
+                .conversion
+                .apply(&batch.columns[counterpart(right, place - 1, left)? + 1], |_, _| {}),
+        )
+    };
+    if side == RIGHT {
+        batch.columns[0].clone()
+    } else {
+        Arc::new(key::encode(&right.key_places().into_iter().filter_map(convert).collect::<Vec<_>>(), batch.rows))
+    }
+}
+
+/// Keeps the finer side's value where the coarser side cannot tell it from its own.
+fn keep_finer(plan: &Plan, other: &Plan, mut batch: Batch) -> Batch {
+    for pair in 0..plan.pairs.len() {
+        if let Some(back) =
+            counterpart(plan, pair, other).map(|index| &other.pairs[index].conversion).filter(|back| !back.is_copy())
+        {
+            let (new, old) = (&batch.columns[pair + 1], &batch.columns[plan.new_width() + pair + 1]);
+            let [new_there, old_there] = [new, old].map(|column| back.apply(column, |_, _| {}));
+            let is_alike = |row| !old_there.is_null(row) && new_there.same(row, &old_there, row);
+            batch.columns[pair + 1] =
+                Arc::new((0..batch.rows).map(|row| if is_alike(row) { old.get(row) } else { new.get(row) }).collect());
+        }
+    }
+    batch
+}
+
+impl Job<'_> {
+    /// A side that does not exist yet is a source without rows.
+    fn open_both(&mut self, sides: &[Located; 2]) -> Result<Vec<Leg>> {
+        let mut sources = Vec::new();
+        for (own, other) in [(&sides[RIGHT], &sides[LEFT]), (&sides[LEFT], &sides[RIGHT])] {
+            sources.push(match own.find()? {
+                Some(table) => Source::of_table(own.database(), table),
+                None => {
+                    Source::of_rows(Source::of_table(other.database(), other.table()?).table.fields, Spool::default())
+                }
+            });
+        }
+        let mut statement = self.sync.clone();
+        if statement.clauses.key.is_empty() {
+            let table = sides[RIGHT]
+                .find()?
+                .filter(|table| !table.primary_key.is_empty())
+                .map_or_else(|| sides[LEFT].table(), Ok)?;
+            statement.clauses.key = table.names_of(&table.primary_key).iter().map(|name| Path::of(name)).collect();
+        }
+        sources
+            .into_iter()
+            .zip(sides)
+            .map(|(source, side)| self.open_leg(statement.clone(), source, side.clone()))
+            .collect()
+    }
+
+    /// The key and the hash of each row of one side, sorted.
+    fn hashes(&self, legs: &[Leg], side: usize) -> Result<Spool> {
+        let (leg, plans, mut bytes) = (&legs[side], plans(legs), Vec::new());
+        let mut places: Vec<_> = leg
+            .plan
+            .pairs
+            .iter()
+            .zip(1..)
+            .filter(|(pair, _)| pair.compared)
+            .map(|(pair, place)| (&pair.conversion.target().name, place))
+            .collect();
+        places.sort();
+        let old = OldRows {
+            plan: &leg.plan,
+            database: leg.target.database(),
+            table: leg.existing.as_ref(),
+            cancel: self.cx.cancel(),
+        };
+        sorted(|sink| {
+            let hashed = old.read(None, &mut |batch| {
+                let hash = |row| {
+                    bytes.clear();
+                    places.iter().for_each(|(_, place)| key::push(&mut bytes, batch.get(row, *place)));
+                    Value::Int(xxhash_rust::xxh3::xxh3_64(&bytes) as i64)
+                };
+                sink(Batch {
+                    columns: vec![
+                        common_keys(plans, side, &batch),
+                        Arc::new(Column::of_fixed((0..batch.rows).map(hash))),
+                    ],
+                    rows: batch.rows,
+                })
+            });
+            hashed.map(drop)
+        })
+    }
+
+    pub(super) fn both_ways(&mut self) -> Result<Rows> {
+        let sides = [self.cx.locate(&self.sync.source)?, self.cx.locate(&self.sync.target)?];
+        if self.remembers() && sides.iter().any(Located::is_file) {
+            bail!("a named sync both ways keeps its memory beside the rows, so both sides have to be in databases");
+        }
+        sides.iter().try_for_each(|side| self.begin(side))?;
+        let mut legs = self.open_both(&sides)?;
+        if self.sync.explain {
+            return report::explain(self, &mut legs);
+        }
+        let mut differences = Vec::new();
+        for side in [LEFT, RIGHT] {
+            self.cx.warnings.append(&mut legs[side].plan.warnings);
+            let mut found = self.pair(&mut legs[side])?;
+            let (plan, before) = (&legs[side].plan, found.unequal.rows());
+            let comparison = plan.comparison(false);
+            found.unequal = found.unequal.map(|batch| {
+                let batch = keep_finer(plan, &legs[1 - side].plan, batch);
+                let old = batch.project(plan.new_width()..batch.columns.len());
+                Ok(batch.filter(|row| !comparison.is_equal((&batch, row), (&old, row))))
+            })?;
+            found.equal += before - found.unequal.rows();
+            differences.push(found);
+        }
+        let mut baseline = self.remembers().then(|| Baseline::load(self, &legs)).transpose()?;
+        let mut disagreements = self.disagreements(&legs, &differences, baseline.as_ref())?;
+
+        for (side, found) in differences.into_iter().enumerate() {
+            let mut agreed = 0;
+            let mut select = |rows: &Spool, counts: bool| {
+                rows.map(|batch| {
+                    let keys = common_keys(plans(&legs), side, &batch);
+                    let winner = |row| disagreements.get(keys.bytes(row)).and_then(|disagreement| disagreement.winner);
+                    agreed += (0..batch.rows).filter(|row| counts && winner(*row).is_none()).count();
+                    Ok(batch.filter(|row| winner(row) == Some(1 - side)))
+                })
+            };
+            let (source_only, unequal, target_only) =
+                (select(&found.source_only, false)?, select(&found.unequal, true)?, select(&found.target_only, false)?);
+            self.apply_rules(
+                &mut legs[side],
+                Difference { source_only, unequal, target_only, equal: found.equal + agreed },
+            )?;
+        }
+        self.legs = legs;
+        self.check_limits()?;
+        [LEFT, RIGHT].into_iter().try_for_each(|side| self.write(&sides[side], side..side + 1))?;
+        if let Some(baseline) = baseline.as_mut().filter(|_| sides.iter().all(|side| self.writes(side))) {
+            let mut received = Vec::new();
+            for (side, rows) in
+                self.legs.iter().enumerate().flat_map(|(side, leg)| leg.changes.iter().map(move |rows| (side, rows)))
+            {
+                for batch in rows.batches() {
+                    let keys = common_keys(plans(&self.legs), side, &batch?);
+                    (0..keys.len()).for_each(|row| drop(disagreements.remove(keys.bytes(row))));
+                    received.extend((0..keys.len()).filter(|_| side == LEFT).map(|row| keys.bytes(row).to_vec()));
+                }
+            }
+            let legs = self.open_both(&sides)?;
+            let is_open = |key: &[u8]| disagreements.get(key).is_some_and(|disagreement| disagreement.winner.is_some());
+            baseline.save(
+                &[self.hashes(&legs, LEFT)?, self.hashes(&legs, RIGHT)?],
+                &is_open,
+                received,
+                self.started,
+            )?;
+        }
+        sides.iter().try_for_each(|side| self.transactions.commit(side.database()))?;
+        if let Some(baseline) =
+            baseline.as_mut().filter(|baseline| baseline.has_left_part && sides.iter().all(|side| self.writes(side)))
+        {
+            // If this fails, the part stays behind, and no longer counts.
+            let _ = sides[LEFT]
+                .database()
+                .within(Access::Write, || baseline.memories[LEFT].forget(&mut baseline.stores[LEFT]));
+        }
+        report::result(self)
+    }
+
+    fn disagreements(
+        &self,
+        legs: &[Leg],
+        differences: &[Difference],
+        baseline: Option<&Baseline>,
+    ) -> Result<HashMap<Vec<u8>, Disagreement>> {
+        let mut all = HashMap::<Vec<u8>, Disagreement>::new();
+        // The new rows of the leg that writes to one side are the rows of the other.
+        for (side, rows, is_paired) in [LEFT, RIGHT]
+            .into_iter()
+            .flat_map(|side| [(side, &differences[side].source_only, false), (side, &differences[side].unequal, true)])
+        {
+            let plan = &legs[side].plan;
+            let place = plan.resolve_by.and_then(|column| Some((column, plan.carried_place(column)?)));
+            let ranking = place
+                .map(|(column, place)| ranking(&plan.row[column], place, rows).map(|ranking| (ranking, place)))
+                .transpose()?;
+            for batch in rows.batches() {
+                let batch = batch?;
+                let keys = common_keys(plans(legs), side, &batch);
+                for row in 0..batch.rows {
+                    let entry = all.entry(keys.bytes(row).to_vec()).or_default();
+                    entry.key = describe_key(plan.key_of(&batch, row));
+                    entry.present[1 - side] =
+                        Some(ranking.as_ref().and_then(|(ranking, place)| rank(ranking, &batch, row, *place)));
+                    entry.present[side] = entry.present[side].take().or(is_paired.then_some(None));
+                }
+            }
+        }
+        if let Some(baseline) = baseline {
+            let mut cursors = [Cursor::new(&self.hashes(legs, LEFT)?)?, Cursor::new(&self.hashes(legs, RIGHT)?)?];
+            baseline.rows.each_row(|batch, row| {
+                let key = batch.columns[0].bytes(row);
+                if let Some(entry) = all.get_mut(key) {
+                    let mut has_changed = |side: usize| {
+                        cursors[side]
+                            .seek(key)
+                            .map(|now| now.is_none_or(|(now, at)| now.get(at, 1) != batch.get(row, side + 1)))
+                    };
+                    entry.changed = Some([has_changed(LEFT)?, has_changed(RIGHT)?]);
+                }
+                Ok(())
+            })?;
+        }
+        let conflicts: Vec<_> =
+            all.iter_mut().filter_map(|(key, entry)| (!self.decide(entry)).then_some((key, &entry.key))).collect();
+        match conflicts.iter().min() {
+            Some((_, key)) => Err(failure!(
+                "conflict: {} rows differ with no side to prefer, the first being {key}; nothing was written",
+                conflicts.len()
+            )
+            .with_hint("add: resolve by <column> prefer maximum value, or resolve by prefer left or right")),
+            None => Ok(all),
+        }
+    }
+
+    /// False for a conflict that the statement does not settle.
+    fn decide(&self, entry: &mut Disagreement) -> bool {
+        let only = entry.present.iter().position(Option::is_none).map(|missing| 1 - missing);
+        entry.winner = match (only, entry.changed, &self.sync.clauses.resolve) {
+            (Some(_), None, _) => only,
+            (Some(_), ..) if !self.sync.has(Operation::Delete) => only,
+            (_, Some([false, false]), _) => return true,
+            (_, Some([left, right]), _) if left != right => Some(usize::from(right)),
+            (_, _, Some(Resolve::Left)) => Some(LEFT),
+            (_, _, Some(Resolve::Right)) => Some(RIGHT),
+            (Some(_), _, Some(_)) => only,
+            (None, _, Some(Resolve::Column { prefers_maximum, .. })) => {
+                match entry.present.each_ref().map(|rank| rank.clone().flatten()) {
+                    [left, right] if left == right => None,
+                    [Some(left), Some(right)] => Some(usize::from((right > left) == *prefers_maximum)),
+                    [left, _] => Some(usize::from(left.is_none())),
+                }
+            }
+            (None, ..) if !self.sync.has(Operation::Update) => Some(LEFT),
+            _ => None,
+        };
+        entry.winner.is_some()
+    }
+}
+
+struct Baseline {
+    stores: [Store; 2],
+    memories: [Memory; 2],
+    /// As the right side has it, and the left side's part if that counts: key, left hash, right hash.
+    stored: [Spool; 2],
+    /// The two together.
+    rows: Spool,
+    has_left_part: bool,
+    is_new: bool,
+}
+
+impl Baseline {
+    fn load(job: &Job, legs: &[Leg]) -> Result<Self> {
+        let mut stores =
+            [Store::open(legs[LEFT].target.database().clone())?, Store::open(legs[RIGHT].target.database().clone())?];
+        let (right, is_known) = job.memory(&legs[RIGHT], &mut stores[RIGHT])?;
+        let left = Memory { id: right.id ^ 1, target: legs[LEFT].target.name.clone(), ..right.clone() };
+        let is_fresh = legs.iter().any(|leg| leg.plan.creates);
+        let has_left_part =
+            !is_fresh && left.stored(&mut stores[LEFT])?.is_some_and(|stored| stored.generation == right.generation);
+        let mut read = |side: usize, id, counts: bool| {
+            if counts {
+                stores[side].read(&BASELINE, Some(id))?.sorted(|batch| Ok(batch.project(1..4)))
+            } else {
+                Ok(Spool::default())
+            }
+        };
+        let stored = [read(LEFT, left.id, has_left_part)?, read(RIGHT, right.id, is_known && !is_fresh)?];
+        let mut last = None::<Vec<u8>>;
+        let is_first = |batch: &Batch, row, _| {
+            last.replace(batch.columns[0].bytes(row).to_vec()).is_none_or(|last| last != batch.columns[0].bytes(row))
+                && !batch.columns[1].is_null(row)
+        };
+        let rows = if has_left_part { Spool::merge(&stored)?.filter(is_first)? } else { stored[RIGHT].clone() };
+        Ok(Self { stores, memories: [left, right], stored, rows, has_left_part, is_new: is_fresh || !is_known })
+    }
+
+    /// `is_open` tells the keys whose change has not been made, and `received` lists those written on the left.
+    fn save(
+        &mut self,
+        hashes: &[Spool; 2],
+        is_open: &dyn Fn(&[u8]) -> bool,
+        mut received: Vec<Vec<u8>>,
+        generation: i64,
+    ) -> Result<()> {
+        let (mut agreed, mut right) = (SpoolWriter::default(), Cursor::new(&hashes[RIGHT])?);
+        hashes[LEFT].each_row(|batch, row| match right.seek(batch.columns[0].bytes(row))? {
+            Some((other, at)) if !is_open(batch.columns[0].bytes(row)) => {
+                agreed.push_row(&[batch.get(row, 0), batch.get(row, 1), other.get(at, 1)])
+            }
+            _ => Ok(()),
+        })?;
+        let rows =
+            Spool::merge(&[agreed.finish()?, self.rows.filter(|batch, row, _| is_open(batch.columns[0].bytes(row)))?])?;
+        let of_sync = |id: i64, rows: &Spool| {
+            rows.map(|batch| Ok(Batch::new([Column::repeat(Value::Int(id), batch.rows)]).beside(&batch.project(0..3))))
+        };
+
+        let ([left_store, right_store], [left, right]) = (&mut self.stores, &mut self.memories);
+        if !received.is_empty() && !Arc::ptr_eq(&left_store.database, &right_store.database) {
+            self.stored[LEFT].each_row(|batch, row| Ok(received.push(batch.columns[0].bytes(row).to_vec())))?;
+            received.sort();
+            received.dedup();
+            let (mut part, mut cursor) = (SpoolWriter::default(), Cursor::new(&rows)?);
+            for key in &received {
+                cursor
+                    .seek(key)?
+                    .map_or_else(
+                        || Ok([Value::Bytes(key), Value::Null, Value::Null].into()),
+                        |(batch, row)| Ok(batch.row(row).collect::<Vec<_>>()),
+                    )
+                    .and_then(|row| part.push_row(&row))?;
+            }
+            left.forget(left_store)?;
+            left.save(left_store)?;
+            left_store.insert(&BASELINE, &of_sync(left.id, &part.finish()?)?)?;
+            self.has_left_part = true;
+        }
+        let comparison =
+            Comparison { checks: [1, 2].map(|column| Check::Same { column, json: false, ignore_null: false }).into() };
+        let changed = diff(&mut rows.batches(), &mut self.stored[RIGHT].batches(), &comparison)?;
+        if self.is_new {
+            right.forget(right_store)?;
+        }
+        [&changed.unequal, &changed.target_only]
+            .into_iter()
+            .try_for_each(|rows| right_store.delete(&BASELINE, &of_sync(right.id, rows)?))?;
+        [&changed.unequal, &changed.source_only]
+            .into_iter()
+            .try_for_each(|rows| right_store.insert(&BASELINE, &of_sync(right.id, rows)?))?;
+        if self.has_left_part || self.is_new {
+            right.generation = generation.max(right.generation + 1);
+        }
+        right.save(right_store)
+    }
+}

@@ -1,0 +1,29 @@
+//! rsync for tables, in SQL.
+//!
+//! ```
+//! let mut session = syncql::Session::default();
+//! let results = session.execute(
+//!     "create table wanted as select * from (values (1, 'Ada'), (2, 'Bo')) t (id, name);
+//!      sync wanted to people identified by id",
+//! )?;
+//! assert_eq!(results[0].get(0, "inserted"), Some(syncql::Value::Int(2)));
+//! # Ok::<(), syncql::Error>(())
+//! ```
+
+mod apply;
+mod backend;
+#[doc(hidden)]
+pub mod cli;
+mod convert;
+mod diff;
+mod exec;
+mod model;
+mod plan;
+mod session;
+mod spill;
+mod state;
+mod syntax;
+
+pub use exec::{Output, ResultKind};
+pub use model::{Batch, Cancel, Error, ErrorKind, Field, Result, Type, Value};
+pub use session::{Options, ResultSet, Session};

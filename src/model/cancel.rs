@@ -1,0 +1,45 @@
+//! Stops the running statement from another thread.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+
+use super::{Error, Result};
+
+/// Breaks off a call that is waiting inside a database.
+pub type Interrupter = Arc<dyn Fn() + Send + Sync>;
+
+#[derive(Clone, Default)]
+pub struct Cancel(Arc<Shared>);
+
+#[derive(Default)]
+struct Shared {
+    requested: AtomicBool,
+    interrupters: Mutex<Vec<Weak<dyn Fn() + Send + Sync>>>,
+}
+
+impl Cancel {
+    pub fn request(&self) {
+        self.0.requested.store(true, Ordering::SeqCst);
+        let interrupters: Vec<_> = self.0.interrupters.lock().iter().filter_map(Weak::upgrade).collect();
+        interrupters.iter().for_each(|interrupt| interrupt());
+    }
+
+    pub fn reset(&self) {
+        self.0.requested.store(false, Ordering::SeqCst);
+    }
+
+    pub fn check(&self) -> Result<()> {
+        if self.0.requested.load(Ordering::Relaxed) { Err(Error::interrupted()) } else { Ok(()) }
+    }
+
+    /// Calls `interrupt` on every request, for as long as the returned handle is kept.
+    pub(crate) fn watch(&self, interrupt: impl Fn() + Send + Sync + 'static) -> Interrupter {
+        let interrupter: Interrupter = Arc::new(interrupt);
+        let mut all = self.0.interrupters.lock();
+        all.retain(|weak| weak.strong_count() > 0);
+        all.push(Arc::downgrade(&interrupter));
+        interrupter
+    }
+}

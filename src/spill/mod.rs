@@ -1,0 +1,7 @@
+//! Holds and sorts any number of rows in bounded memory, with the rest in temporary files.
+
+mod sorter;
+mod spool;
+
+pub use sorter::{Cursor, Sorter};
+pub use spool::{Spool, SpoolWriter};

@@ -1,0 +1,201 @@
+//! A stable external sort by the bytes in the first column, which costs next to nothing on sorted input.
+
+use std::cmp::{Ordering, Reverse};
+use std::collections::BinaryHeap;
+use std::collections::binary_heap::PeekMut;
+
+use super::{Spool, SpoolWriter};
+use crate::model::{Batch, Column, Result};
+
+/// How much is sorted in memory at a time.
+const RUN_BYTES: usize = 24 << 20;
+/// How many runs are merged at a time; each keeps one batch in memory.
+const FAN_IN: usize = 64;
+
+#[derive(Default)]
+pub struct Sorter {
+    runs: Vec<Spool>,
+    /// The rows from the start, for as long as they come in order.
+    in_order: SpoolWriter,
+    last_key: Option<Vec<u8>>,
+    repeats: bool,
+    unsorted: Vec<Batch>,
+    unsorted_bytes: usize,
+}
+
+impl Sorter {
+    pub fn push(&mut self, batch: Batch) -> Result<()> {
+        if batch.rows == 0 {
+            return Ok(());
+        }
+        if self.is_in_order() && self.continues_order(&batch.columns[0]) {
+            return self.in_order.push(batch);
+        }
+        self.unsorted_bytes += batch.bytes();
+        self.unsorted.push(batch);
+        if self.unsorted_bytes >= RUN_BYTES { self.sort_run() } else { Ok(()) }
+    }
+
+    fn is_in_order(&self) -> bool {
+        self.runs.is_empty() && self.unsorted.is_empty()
+    }
+
+    /// Whether the keys so far came in order and none came twice.
+    pub fn is_strictly_ascending(&self) -> bool {
+        self.is_in_order() && !self.repeats
+    }
+
+    fn continues_order(&mut self, keys: &Column) -> bool {
+        let mut last = self.last_key.as_deref();
+        for row in 0..keys.len() {
+            let key = keys.bytes(row);
+            match last.map_or(Ordering::Less, |last| last.cmp(key)) {
+                Ordering::Less => {}
+                Ordering::Equal => self.repeats = true,
+                Ordering::Greater => return false,
+            }
+            last = Some(key);
+        }
+        self.last_key = last.map(<[u8]>::to_vec);
+        true
+    }
+
+    fn sort_run(&mut self) -> Result<()> {
+        let batches = std::mem::take(&mut self.unsorted);
+        let Some(first) = batches.first() else { return Ok(()) };
+        let key = |&(_, batch, row): &(u128, u32, u32)| batches[batch as usize].columns[0].bytes(row as usize);
+        let mut order = Vec::with_capacity(batches.iter().map(|batch| batch.rows).sum());
+        for (index, batch) in batches.iter().enumerate() {
+            order.extend((0..batch.rows).map(|row| (prefix(batch.columns[0].bytes(row)), index as u32, row as u32)));
+        }
+        order.sort_unstable_by(|a, b| a.0.cmp(&b.0).then_with(|| key(a).cmp(key(b))).then_with(|| a.cmp(b)));
+
+        let rows_per_batch = (order.len() * Batch::TARGET_BYTES / std::mem::take(&mut self.unsorted_bytes)).max(1);
+        let gathered = order.chunks(rows_per_batch).map(|rows| {
+            Ok(Batch::new((0..first.columns.len()).map(|index| {
+                let sources: Vec<&Column> = batches.iter().map(|batch| &*batch.columns[index]).collect();
+                let mut column = Column::with_capacity(rows.len(), 0);
+                rows.iter().for_each(|&(_, batch, row)| column.push_from(sources[batch as usize], row as usize));
+                column
+            })))
+        });
+        self.runs.push(Spool::collect(gathered)?);
+        Ok(())
+    }
+
+    pub fn finish(mut self) -> Result<Spool> {
+        self.sort_run()?;
+        let mut runs = self.runs;
+        runs.insert(0, self.in_order.finish()?);
+        while runs.len() > 1 {
+            runs = runs.chunks(FAN_IN).map(Spool::merge).collect::<Result<_>>()?;
+        }
+        Ok(runs.remove(0))
+    }
+}
+
+/// The first bytes of a key as a number that sorts as they do.
+fn prefix(key: &[u8]) -> u128 {
+    let mut bytes = [0; 16];
+    let length = key.len().min(bytes.len());
+    bytes[..length].copy_from_slice(&key[..length]);
+    u128::from_be_bytes(bytes)
+}
+
+impl Spool {
+    /// Merges sorted spools. Of equal keys, those of an earlier spool come first.
+    pub fn merge(spools: &[Self]) -> Result<Self> {
+        let mut filled = spools.iter().filter(|spool| !spool.is_empty());
+        if filled.clone().count() <= 1 {
+            return Ok(filled.next().cloned().unwrap_or_default());
+        }
+        let mut cursors = filled.map(Cursor::new).collect::<Result<Vec<_>>>()?;
+        let head = |cursor: &Cursor, index| cursor.key().map(|key| Reverse((key.to_vec(), index)));
+        let mut heads: BinaryHeap<_> = cursors.iter().enumerate().filter_map(|(i, cursor)| head(cursor, i)).collect();
+        let mut merged = SpoolWriter::default();
+        while let Some(mut least) = heads.peek_mut() {
+            let cursor = &mut cursors[least.0.1];
+            merged.push_from(&[cursor.row()])?;
+            cursor.advance()?;
+            match cursor.key() {
+                Some(key) => key.clone_into(&mut least.0.0),
+                None => drop(PeekMut::pop(least)),
+            }
+        }
+        merged.finish()
+    }
+
+    /// Sorts by the first column of what `keyed` makes of each batch.
+    pub fn sorted(&self, mut keyed: impl FnMut(Batch) -> Result<Batch>) -> Result<Self> {
+        let mut sorter = Sorter::default();
+        self.batches().try_for_each(|batch| sorter.push(keyed(batch?)?))?;
+        sorter.finish()
+    }
+}
+
+/// Walks the rows of a spool whose first column is the key.
+pub struct Cursor {
+    batches: Box<dyn Iterator<Item = Result<Batch>> + Send>,
+    batch: Batch,
+    row: usize,
+}
+
+impl Cursor {
+    pub fn new(spool: &Spool) -> Result<Self> {
+        let mut batches = Box::new(spool.batches());
+        Ok(Self { batch: batches.next().transpose()?.unwrap_or_default(), batches, row: 0 })
+    }
+
+    /// None past the last row.
+    #[inline]
+    pub fn key(&self) -> Option<&[u8]> {
+        (self.row < self.batch.rows).then(|| self.batch.columns[0].bytes(self.row))
+    }
+
+    pub fn row(&self) -> (&Batch, usize) {
+        (&self.batch, self.row)
+    }
+
+    #[inline]
+    pub fn advance(&mut self) -> Result<()> {
+        self.row += 1;
+        if self.row >= self.batch.rows {
+            (self.batch, self.row) = (self.batches.next().transpose()?.unwrap_or_default(), 0);
+        }
+        Ok(())
+    }
+
+    /// Moves on to the first row that is not before `key`, and returns it if it has that key.
+    pub fn seek(&mut self, key: &[u8]) -> Result<Option<(&Batch, usize)>> {
+        while self.key().is_some_and(|own| own < key) {
+            self.advance()?;
+        }
+        Ok((self.key() == Some(key)).then(|| self.row()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::Value;
+
+    #[test]
+    fn sorts_more_than_fits_in_memory_and_keeps_equal_keys_in_order() {
+        let (mut random, mut sorter, padding) = (fastrand::Rng::with_seed(1), Sorter::default(), "x".repeat(4000));
+        let keys: Vec<_> = (0..30_000).map(|_| random.u16(..5000).to_be_bytes()).collect();
+        let numbered: Vec<_> = keys.iter().enumerate().collect();
+        for chunk in numbered.chunks(100) {
+            let rows = chunk.iter().map(|(i, key)| [Value::Bytes(*key), (*i).into(), Value::Text(&padding)]);
+            sorter.push(Batch::of_rows(3, rows)).unwrap();
+        }
+        let mut found = Vec::new();
+        let note = |batch: &Batch, row| {
+            found.push(batch.get(row, 1).as_int().unwrap() as usize);
+            Ok(())
+        };
+        sorter.finish().unwrap().each_row(note).unwrap();
+        let mut expected: Vec<_> = (0..keys.len()).collect();
+        expected.sort_by_key(|i| keys[*i]);
+        assert_eq!(found, expected);
+    }
+}

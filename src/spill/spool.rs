@@ -1,0 +1,189 @@
+//! A sequence of batches that is written once and read any number of times.
+
+use std::fs::File;
+use std::io::{BufReader, BufWriter, Seek, SeekFrom, Write};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use parking_lot::Mutex;
+
+use crate::model::{Batch, Batcher, Column, Error, Result, Value};
+
+/// What all spools of the process may hold in memory together.
+const MEMORY_BUDGET: usize = 64 << 20;
+/// So little that a file is not worth it, even past the budget.
+const ALWAYS_IN_MEMORY: usize = 64 << 10;
+
+static IN_MEMORY: AtomicUsize = AtomicUsize::new(0);
+
+#[derive(Clone, Default)]
+pub struct Spool(Arc<Pages>);
+
+#[derive(Default)]
+struct Pages {
+    pages: Vec<Page>,
+    /// Has no name, so it is gone with the process however that ends.
+    file: Option<Mutex<File>>,
+    rows: usize,
+    bytes_in_memory: usize,
+}
+
+enum Page {
+    Memory(Batch),
+    File { offset: u64, rows: usize, width: usize },
+}
+
+impl Drop for Pages {
+    fn drop(&mut self) {
+        IN_MEMORY.fetch_sub(self.bytes_in_memory, Ordering::Relaxed);
+    }
+}
+
+fn file_error(error: std::io::Error) -> Error {
+    Error::from(error)
+        .context(format!("a temporary file in {}", std::env::temp_dir().display()))
+        .with_hint("set TMPDIR to a folder with enough room")
+}
+
+impl Spool {
+    pub fn rows(&self) -> usize {
+        self.0.rows
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.rows() == 0
+    }
+
+    pub fn batches(&self) -> impl Iterator<Item = Result<Batch>> + Send + use<> {
+        let spool = self.clone();
+        (0..self.0.pages.len()).map(move |index| spool.read(index).map_err(file_error))
+    }
+
+    fn read(&self, index: usize) -> std::io::Result<Batch> {
+        match (&self.0.pages[index], &self.0.file) {
+            (Page::Memory(batch), _) => Ok(batch.clone()),
+            (&Page::File { offset, rows, width }, Some(file)) => {
+                let mut file = file.lock();
+                file.seek(SeekFrom::Start(offset))?;
+                let mut input = BufReader::with_capacity(1024, &*file);
+                // SAFETY: only `SpoolWriter::write_to_file` writes to this file, which no one else can open.
+                let columns = (0..width).map(|_| unsafe { Column::read_from(&mut input, rows) }.map(Arc::new));
+                Ok(Batch { columns: columns.collect::<Result<_, _>>()?, rows })
+            }
+            (Page::File { .. }, None) => unreachable!("a page in a file implies the file"),
+        }
+    }
+
+    pub fn map(&self, mut change: impl FnMut(Batch) -> Result<Batch>) -> Result<Self> {
+        Self::collect(self.batches().map(|batch| change(batch?)))
+    }
+
+    pub fn collect(batches: impl Iterator<Item = Result<Batch>>) -> Result<Self> {
+        let mut writer = SpoolWriter::default();
+        for batch in batches {
+            writer.push(batch?)?;
+        }
+        writer.finish()
+    }
+
+    pub fn of(batch: Batch) -> Result<Self> {
+        Self::collect(std::iter::once(Ok(batch)))
+    }
+
+    /// All rows in memory, for a spool that is known to be small.
+    pub fn to_batch(&self) -> Result<Batch> {
+        Ok(Batch::concat(&self.batches().collect::<Result<Vec<_>>>()?))
+    }
+
+    /// The rows of these spools, one spool after another.
+    pub fn chain(spools: &[Self]) -> Result<Self> {
+        Self::collect(spools.iter().flat_map(Self::batches))
+    }
+
+    /// The rows at these positions.
+    pub fn slice(&self, rows: std::ops::Range<usize>) -> Result<Self> {
+        let mut start = 0;
+        let within = self.0.pages.iter().enumerate().filter_map(|(index, page)| {
+            let (Page::Memory(Batch { rows: length, .. }) | Page::File { rows: length, .. }) = page;
+            let part = rows.start.saturating_sub(start)..rows.end.saturating_sub(start).min(*length);
+            start += length;
+            (!part.is_empty()).then(|| Ok(self.read(index).map_err(file_error)?.slice(part)))
+        });
+        Self::collect(within)
+    }
+
+    /// Visits the rows in order.
+    pub fn each_row(&self, mut visit: impl FnMut(&Batch, usize) -> Result<()>) -> Result<()> {
+        self.batches()
+            .try_for_each(|batch| batch.and_then(|batch| (0..batch.rows).try_for_each(|row| visit(&batch, row))))
+    }
+
+    /// Keeps the rows for which `keep`, given also the row's position in the whole spool, holds.
+    pub fn filter(&self, mut keep: impl FnMut(&Batch, usize, usize) -> bool) -> Result<Self> {
+        let mut start = 0;
+        self.map(|batch| {
+            start += batch.rows;
+            Ok(batch.filter(|row| keep(&batch, row, start - batch.rows + row)))
+        })
+    }
+}
+
+#[derive(Default)]
+pub struct SpoolWriter {
+    pages: Pages,
+    /// Rows that were added one by one and are no page yet.
+    open: Option<Batcher>,
+}
+
+impl SpoolWriter {
+    pub fn push(&mut self, batch: Batch) -> Result<()> {
+        if let Some(earlier) = self.open.take().and_then(|mut open| open.finish()) {
+            self.add_page(earlier)?;
+        }
+        if batch.rows == 0 { Ok(()) } else { self.add_page(batch) }
+    }
+
+    /// Adds one row made of the given rows, side by side.
+    pub fn push_from(&mut self, parts: &[(&Batch, usize)]) -> Result<()> {
+        let open =
+            self.open.get_or_insert_with(|| Batcher::new(parts.iter().map(|(batch, _)| batch.columns.len()).sum()));
+        open.push_from(parts).map_or(Ok(()), |full| self.add_page(full))
+    }
+
+    pub fn push_row(&mut self, row: &[Value]) -> Result<()> {
+        let open = self.open.get_or_insert_with(|| Batcher::new(row.len()));
+        open.push(row.iter().copied()).map_or(Ok(()), |full| self.add_page(full))
+    }
+
+    fn add_page(&mut self, batch: Batch) -> Result<()> {
+        let bytes = batch.bytes();
+        self.pages.rows += batch.rows;
+        let fits = IN_MEMORY.load(Ordering::Relaxed) + bytes <= MEMORY_BUDGET;
+        let page = if fits || self.pages.bytes_in_memory + bytes <= ALWAYS_IN_MEMORY {
+            IN_MEMORY.fetch_add(bytes, Ordering::Relaxed);
+            self.pages.bytes_in_memory += bytes;
+            Page::Memory(batch)
+        } else {
+            self.write_to_file(&batch).map_err(file_error)?
+        };
+        self.pages.pages.push(page);
+        Ok(())
+    }
+
+    fn write_to_file(&mut self, batch: &Batch) -> std::io::Result<Page> {
+        let file = match &mut self.pages.file {
+            Some(file) => file.get_mut(),
+            none => none.insert(Mutex::new(tempfile::tempfile()?)).get_mut(),
+        };
+        let offset = file.stream_position()?;
+        let mut out = BufWriter::with_capacity(64 << 10, file);
+        batch.columns.iter().try_for_each(|column| column.write_to(&mut out))?;
+        out.flush()?;
+        Ok(Page::File { offset, rows: batch.rows, width: batch.columns.len() })
+    }
+
+    pub fn finish(mut self) -> Result<Spool> {
+        self.push(Batch::default())?;
+        Ok(Spool(Arc::new(self.pages)))
+    }
+}

@@ -1,0 +1,104 @@
+//! The stored tables. Changing one, or what its columns mean, needs a new [`FORMAT`] and a migration.
+//!
+//! Only integers, text and bytes are used, which every backend hands back as they were written.
+//! Times are microseconds since 1970, in UTC.
+
+use crate::model::Type;
+
+pub const FORMAT: i64 = 1;
+
+#[derive(Debug, PartialEq)]
+pub struct StateTable {
+    pub name: &'static str,
+    /// How many of the first columns are the primary key.
+    pub key_width: usize,
+    pub columns: &'static [(&'static str, Type)],
+}
+
+const INT: Type = Type::BIGINT;
+const TEXT: Type = Type::TEXT;
+const BYTES: Type = Type::BYTES;
+
+pub static VERSION: StateTable = StateTable { name: "_syncql_format", key_width: 1, columns: &[("version", INT)] };
+
+/// One row for each name, mandate and target. Its `sync` is what the other tables refer to.
+pub static SYNCS: StateTable = StateTable {
+    name: "_syncql_syncs",
+    key_width: 1,
+    columns: &[
+        ("sync", INT),
+        ("name", TEXT),
+        ("mandate", TEXT),
+        ("target_schema", TEXT),
+        ("target", TEXT),
+        ("key_columns", TEXT),
+        ("generation", INT),
+    ],
+};
+
+pub static IDS: StateTable = StateTable {
+    name: "_syncql_ids",
+    key_width: 3,
+    columns: &[("sync", INT), ("source_id", TEXT), ("target_id", TEXT)],
+};
+
+/// For a sync both ways: a hash of each side's row as last agreed. Both are NULL for a row that is gone.
+pub static BASELINE: StateTable = StateTable {
+    name: "_syncql_baseline",
+    key_width: 2,
+    columns: &[("sync", INT), ("row_key", BYTES), ("left_hash", INT), ("right_hash", INT)],
+};
+
+// The home store has these as well.
+
+pub static RUNS: StateTable = StateTable {
+    name: "_syncql_runs",
+    key_width: 3,
+    columns: &[
+        ("started", INT),
+        ("process", INT),
+        ("part", INT),
+        ("name", TEXT),
+        ("mandate", TEXT),
+        ("target", TEXT),
+        ("status", TEXT),
+        ("error", TEXT),
+        ("worker", TEXT),
+        ("inserted", INT),
+        ("updated", INT),
+        ("deleted", INT),
+        ("unchanged", INT),
+        ("skipped", INT),
+        ("deferred", INT),
+        ("rejected", INT),
+        ("microseconds", INT),
+    ],
+};
+
+pub static ENTRIES: StateTable = StateTable {
+    name: "_syncql_entries",
+    key_width: 3,
+    columns: &[
+        ("started", INT),
+        ("process", INT),
+        ("part", INT),
+        ("name", TEXT),
+        ("target", TEXT),
+        ("status", TEXT),
+        ("row_key", TEXT),
+        ("row_values", TEXT),
+        ("message", TEXT),
+    ],
+};
+
+/// The tables whose first column is `sync`.
+pub static OF_A_SYNC: [&StateTable; 3] = [&SYNCS, &IDS, &BASELINE];
+
+impl StateTable {
+    pub fn position(&self, column: &str) -> usize {
+        self.columns
+            .iter()
+            .position(|(name, _)| *name == column)
+            .unwrap_or_else(|| unreachable!("{} has the column {column}", self.name))
+    }
+}

@@ -1,0 +1,168 @@
+//! Statements as they were written. Names, texts and expressions are [`Sql`]: their placeholders are looked up
+//! each time the statement runs.
+
+use super::Sql;
+use crate::model::{Operation, Span};
+
+#[derive(Clone, Debug)]
+pub enum Statement {
+    Sync(Box<Sync>),
+    Attach { address: Sql, alias: Sql, options: Vec<Assignment> },
+    Detach(Sql),
+    Use(Sql),
+    ShowConnections,
+    ShowDefines,
+    ShowTables(Option<Path>),
+    Describe(TableRef),
+    Define { name: String, value: Sql },
+    Undefine(Sql),
+    Begin,
+    Commit,
+    Rollback,
+    Execute { sql: Sql, connection: Sql },
+    Reset { name: Sql, everything: bool },
+    Plain(Sql),
+}
+
+/// Names joined by dots.
+#[derive(Clone, Debug)]
+pub struct Path {
+    pub parts: Vec<Sql>,
+    pub span: Span,
+}
+
+impl Path {
+    /// A name that the user did not write.
+    pub fn of(name: &str) -> Self {
+        let text = format!("\"{}\"", name.replace('"', "\"\"").replace("${", "$${"));
+        Self { parts: vec![Sql { text, span: 0..0 }], span: 0..0 }
+    }
+
+    pub fn last(&self) -> &Sql {
+        &self.parts[self.parts.len() - 1]
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Assignment {
+    pub name: Path,
+    pub value: Sql,
+}
+
+#[derive(Clone, Debug)]
+pub struct TableRef {
+    pub kind: TableKind,
+    pub sql: Sql,
+}
+
+#[derive(Clone, Debug)]
+pub enum TableKind {
+    Stored { path: Path, connection: Option<Sql> },
+    All { schema: Option<Sql>, connection: Option<Sql> },
+    File { name: Sql, options: Vec<Assignment> },
+    Query(Sql),
+    Native { connection: Sql, query: Sql },
+    Compare(Box<Sync>),
+}
+
+#[derive(Clone, Debug)]
+pub struct Sync {
+    pub explain: bool,
+    pub compare: bool,
+    pub both_ways: bool,
+    /// In a sync both ways, the left table.
+    pub source: TableRef,
+    pub target: TableRef,
+    pub except: Vec<Path>,
+    /// By [`Operation`].
+    pub actions: [Option<Action>; 3],
+    pub clauses: Clauses,
+    /// The words that start each clause, and all of it.
+    pub written: Vec<(&'static str, Sql)>,
+}
+
+impl Sync {
+    pub fn action(&self, operation: Operation) -> Option<&Action> {
+        self.actions[operation as usize].as_ref()
+    }
+
+    pub fn has(&self, operation: Operation) -> bool {
+        self.action(operation).is_some()
+    }
+
+    /// Where the clause that starts with these words stands, if it does.
+    pub fn clause(&self, words: &str) -> Option<&Span> {
+        self.written.iter().find(|(own, _)| *own == words).map(|(_, clause)| &clause.span)
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Action {
+    pub span: Span,
+    pub all_except: Vec<Path>,
+    pub ignore_changes: Vec<Path>,
+    pub set: Vec<Assignment>,
+    pub when: Option<Sql>,
+    pub logic: Vec<(Timing, Block)>,
+    pub limit: Option<Limit>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Timing {
+    Before,
+    Instead,
+    After,
+}
+
+#[derive(Clone, Debug)]
+pub struct Block {
+    pub sql: Sql,
+    pub statements: Vec<Statement>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Limit {
+    /// `error after`, as against `exit after`.
+    pub is_error: bool,
+    pub count: Sql,
+    pub is_percent: bool,
+    pub span: Span,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Clauses {
+    pub key: Vec<Path>,
+    pub ignore_null_keys: bool,
+    pub ignore_null_values: bool,
+    pub allow_empty_source: bool,
+    pub allow_cascade: bool,
+    pub add_columns: bool,
+    pub allowed_errors: Option<Sql>,
+    pub map: Vec<Assignment>,
+    pub filter: Option<Sql>,
+    pub within: Vec<Assignment>,
+    pub deleted_when: Option<Sql>,
+    pub resolve: Option<Resolve>,
+    pub match_by: Option<Sql>,
+    pub on_no_match: Option<OnMatch>,
+    pub on_one_match: Option<OnMatch>,
+    pub on_many_matches: Option<OnMatch>,
+    pub name: Option<Sql>,
+    pub as_sql: bool,
+}
+
+#[derive(Clone, Debug)]
+pub enum Resolve {
+    Column { column: Path, prefers_maximum: bool },
+    Left,
+    Right,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum OnMatch {
+    Insert,
+    UpdateFirst,
+    UpdateAll,
+    Skip,
+    Error,
+}

@@ -1,0 +1,286 @@
+//! Tells the dialect's statements from plain SQL, and parses them.
+
+use pest::Parser;
+use pest::error::{ErrorVariant, InputLocation};
+use pest::iterators::Pair;
+
+use super::ast::{Assignment, Block, Path, Statement, TableKind, TableRef};
+use super::lexer::{Kind, Lexer, Sql, Tokens, unquote};
+use super::split::split_body;
+use super::sync_parser::sync;
+use crate::model::{Error, Result, Span, closest, failure};
+
+/// How deep brackets, `case` and blocks may nest.
+const MAX_DEPTH: usize = 100;
+const OWN_WORDS: &str =
+    "sync synchronize compare attach detach use describe define local undefine begin commit rollback undo run";
+const SQL_WORDS: &str = "select with from values table pivot unpivot summarize insert update delete merge replace create drop \
+    alter truncate copy set reset show explain pragma call analyze vacuum checkpoint force comment grant revoke reindex rename refresh";
+
+#[derive(pest_derive::Parser)]
+#[grammar = "../grammar/sync.pest"]
+struct Grammar;
+
+/// A parsed rule, with its text taken from the statement, where the comments still are.
+#[derive(Clone)]
+pub(super) struct Node<'a> {
+    pair: Pair<'a, Rule>,
+    source: &'a Sql,
+}
+
+impl<'a> Node<'a> {
+    pub fn rule(&self) -> Rule {
+        self.pair.as_rule()
+    }
+
+    pub fn sql(&self) -> Sql {
+        let start = self.pair.as_span().start();
+        self.source.part(start..start + self.pair.as_str().trim_end().len())
+    }
+
+    pub fn span(&self) -> Span {
+        self.sql().span
+    }
+
+    pub fn children(&self) -> impl Iterator<Item = Node<'a>> + use<'a> {
+        let source = self.source;
+        self.pair.clone().into_inner().map(move |pair| Node { pair, source })
+    }
+
+    pub fn all(&self, rule: Rule) -> impl Iterator<Item = Node<'a>> + use<'a> {
+        self.children().filter(move |child| child.rule() == rule)
+    }
+
+    pub fn find(&self, rule: Rule) -> Option<Self> {
+        self.all(rule).next()
+    }
+
+    pub fn has(&self, rule: Rule) -> bool {
+        self.find(rule).is_some()
+    }
+
+    /// A child that the grammar demands.
+    pub fn get(&self, rule: Rule) -> Self {
+        self.find(rule).unwrap_or_else(|| unreachable!("the grammar puts {rule:?} in {:?}", self.rule()))
+    }
+
+    pub fn text_of(&self, rule: Rule) -> Option<Sql> {
+        self.find(rule).map(|child| child.sql())
+    }
+
+    pub fn path(&self) -> Path {
+        Path { parts: self.all(Rule::name).map(|name| name.sql()).collect(), span: self.span() }
+    }
+
+    fn options(&self) -> Vec<Assignment> {
+        let option = |option: Node| {
+            let name = option.get(Rule::bare).sql();
+            Assignment {
+                name: Path { span: name.span.clone(), parts: vec![name] },
+                value: option.get(Rule::expression).sql(),
+            }
+        };
+        self.all(Rule::options).flat_map(|options| options.all(Rule::option)).map(option).collect()
+    }
+
+    pub fn block(&self) -> Result<Block> {
+        parse_block(self.get(Rule::body).sql())
+    }
+}
+
+/// Statements separated by `;`.
+fn parse_block(sql: Sql) -> Result<Block> {
+    let statements =
+        split_body(&sql.text).into_iter().map(|(start, text)| match parse(&sql.part(start..start + text.len()))? {
+            Statement::Begin | Statement::Commit | Statement::Rollback => {
+                Err(failure!("a block cannot begin or end a transaction").at(&sql.part(start..start + text.len()).span))
+            }
+            statement => Ok(statement),
+        });
+    Ok(Block { statements: statements.collect::<Result<_>>()?, sql })
+}
+
+pub fn parse(sql: &Sql) -> Result<Statement> {
+    let tokens = sql.tokens();
+    check_shape(&tokens)?;
+    let subject = if tokens.is(1, "or") { 3 } else { 1 };
+    if tokens.is(0, "create drop alter run") && tokens.is(subject, "job") {
+        return Err(not_built("jobs").at(&tokens.part(0..subject + 1).span));
+    }
+    let is_own = tokens.is(0, OWN_WORDS)
+        || (tokens.is(0, "explain") && tokens.is(1, "sync synchronize compare"))
+        || (tokens.is(0, "show") && tokens.is(1, "connections defines tables"))
+        || (tokens.is(0, "reset") && tokens.is(1, "sync"))
+        || (tokens.is(0, "create drop") && tokens.is(subject, "task"))
+        || tokens.is(0, "execute");
+    if is_own {
+        return with_grammar(Rule::statement, sql, statement);
+    }
+    if tokens.is(0, SQL_WORDS) || tokens.is_symbol(0, '(') {
+        return Ok(Statement::Plain(sql.clone()));
+    }
+    let error =
+        failure!("syntax error: no statement starts with \"{}\"", tokens.text(0).chars().take(40).collect::<String>());
+    Err(error.suggesting(tokens.text(0), OWN_WORDS.split(' ').chain(SQL_WORDS.split(' '))).at(&tokens.part(0..1).span))
+}
+
+pub fn parse_table(sql: &Sql) -> Result<TableRef> {
+    with_grammar(Rule::lone_table, sql, table)
+}
+
+pub(super) fn not_built(what: &str) -> Error {
+    failure!("this version of syncql does not have {what}")
+}
+
+/// Refuses what is cut off, and what would take the parsers too deep.
+fn check_shape(tokens: &Tokens) -> Result<()> {
+    let mut depth = 0usize;
+    for i in 0..tokens.len() {
+        match tokens.kind(i) {
+            Some(Kind::Unclosed) => {
+                let start = tokens.part(i..i + 1).span.start;
+                let what = if tokens.text(i).starts_with('/') { "comment" } else { "quote" };
+                return Err(failure!("syntax error: this {what} is never closed").at(&(start..start + 1)));
+            }
+            Some(Kind::Symbol('(' | '[' | '{')) => depth += 1,
+            Some(Kind::Symbol(')' | ']' | '}')) => depth = depth.saturating_sub(1),
+            _ if tokens.is(i, "case")
+                || (tokens.is(i, "begin") && tokens.is(i.wrapping_sub(1), "before after instead as")) =>
+            {
+                depth += 1
+            }
+            _ if tokens.is(i, "end") => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+        if depth > MAX_DEPTH {
+            return Err(
+                failure!("the statement nests more than {MAX_DEPTH} levels deep").at(&tokens.part(i..i + 1).span)
+            );
+        }
+    }
+    Ok(())
+}
+
+fn with_grammar<T>(rule: Rule, sql: &Sql, build: fn(&Node) -> Result<T>) -> Result<T> {
+    let mut blanked = sql.text.clone();
+    for comment in Lexer::new(&sql.text, 0).filter(|token| token.kind == Kind::Comment) {
+        blanked.replace_range(comment.span.clone(), &" ".repeat(comment.span.len()));
+    }
+    let pairs = Grammar::parse(rule, &blanked).map_err(|error| syntax_error(sql, &error))?;
+    let first =
+        pairs.flat_map(Pair::into_inner).next().ok_or_else(|| failure!("syntax error: there is no statement"))?;
+    build(&Node { pair: first, source: sql })
+}
+
+fn syntax_error(sql: &Sql, error: &pest::error::Error<Rule>) -> Error {
+    let (InputLocation::Pos(at) | InputLocation::Span((at, _))) = error.location;
+    let rules =
+        if let ErrorVariant::ParsingError { positives, .. } = &error.variant { positives.as_slice() } else { &[] };
+    let mut expected: Vec<_> = rules.iter().flat_map(|rule| expectation(*rule)).collect();
+    expected.sort();
+    expected.dedup();
+    let found = Lexer::new(&sql.text, at).find(|token| token.kind != Kind::Comment);
+    let span = found.as_ref().map_or(sql.text.len()..sql.text.len(), |token| token.span.clone());
+    let word = found.filter(|token| token.kind == Kind::Word).map(|token| &sql.text[token.span]);
+    let list = match expected.split_last() {
+        Some((last, rest)) if !rest.is_empty() => format!("{} or {last}", rest.join(", ")),
+        _ => expected.concat(),
+    };
+    let error = match expected.len() {
+        ..=8 => failure!("syntax error: expected {list}"),
+        _ => failure!("syntax error: this cannot stand here").with_hint(format!("expected {list}")),
+    };
+    match word.and_then(|word| closest(word, expected.iter().map(String::as_str))) {
+        Some(keyword) => error.with_hint(format!("did you mean \"{keyword}\"?")),
+        None => error,
+    }
+    .at(&sql.part(span).span)
+}
+
+fn expectation(rule: Rule) -> Vec<String> {
+    let words = match rule {
+        Rule::EOI => "the end of the statement",
+        Rule::table | Rule::lone_table => "a table",
+        Rule::name | Rule::bare | Rule::path | Rule::quoted | Rule::option => "a name",
+        Rule::columns | Rule::assignment | Rule::assignments => "a column",
+        Rule::count | Rule::number => "a number",
+        Rule::text | Rule::string => "a quoted text",
+        Rule::dollars => "$$ … $$",
+        Rule::expression | Rule::rest | Rule::case => "an expression",
+        Rule::options | Rule::group => "(",
+        Rule::action => "insert,update,delete",
+        Rule::limit => "exit,error",
+        Rule::logic => "before,after,instead",
+        Rule::ids => "keep,generate",
+        Rule::filter => "where",
+        Rule::block => "begin",
+        _ => return vec![format!("{rule:?}").to_lowercase().split('_').next().unwrap_or("").into()],
+    };
+    words.split(',').map(str::to_owned).collect()
+}
+
+fn statement(node: &Node) -> Result<Statement> {
+    let name = || node.get(Rule::name).sql();
+    Ok(match node.rule() {
+        Rule::sync => Statement::Sync(Box::new(sync(node)?)),
+        Rule::attach => {
+            Statement::Attach { address: node.get(Rule::text).sql(), alias: name(), options: node.options() }
+        }
+        Rule::detach => Statement::Detach(name()),
+        Rule::use_connection => Statement::Use(name()),
+        Rule::show if node.has(Rule::CONNECTIONS) => Statement::ShowConnections,
+        Rule::show if node.has(Rule::DEFINES) => Statement::ShowDefines,
+        Rule::show => Statement::ShowTables(node.find(Rule::path).map(|path| path.path())),
+        Rule::describe => Statement::Describe(match node.text_of(Rule::rest) {
+            Some(sql) => TableRef { kind: TableKind::Query(sql.clone()), sql },
+            None => table(&node.get(Rule::table))?,
+        }),
+        Rule::define => {
+            let mut value = node.children().last().unwrap_or(node.clone()).sql();
+            // In `local define NAME "text"`, the double quotes hold text.
+            if node.has(Rule::quoted) {
+                value.text = format!("'{}'", unquote(&value.text).replace('\'', "''"));
+            }
+            Statement::Define { name: node.get(Rule::bare).sql().text, value }
+        }
+        Rule::undefine => Statement::Undefine(node.get(Rule::bare).sql()),
+        Rule::transaction if node.has(Rule::BEGIN) => Statement::Begin,
+        Rule::transaction if node.has(Rule::COMMIT) => Statement::Commit,
+        Rule::transaction => Statement::Rollback,
+        Rule::execute => {
+            Statement::Execute { sql: node.get(Rule::dollars).sql().between_dollars(), connection: name() }
+        }
+        Rule::remembering if node.has(Rule::RESET) => {
+            Statement::Reset { name: name(), everything: node.has(Rule::ALL) }
+        }
+        _ => return Err(not_built("this statement").at(&node.span())),
+    })
+}
+
+pub(super) fn table(node: &Node) -> Result<TableRef> {
+    let inner = node.children().next().unwrap_or(node.clone());
+    let (sql, mut names) = (inner.sql(), inner.all(Rule::name).map(|name| name.sql()));
+    let kind = match inner.rule() {
+        Rule::native => TableKind::Native {
+            connection: inner.get(Rule::name).sql(),
+            query: inner.get(Rule::dollars).sql().between_dollars(),
+        },
+        Rule::all_tables => TableKind::All {
+            schema: (!sql.text.starts_with('*')).then(|| names.next()).flatten(),
+            connection: names.next(),
+        },
+        Rule::stored if let Some(options) = inner.find(Rule::options) => {
+            return Err(failure!("a table of a database takes no options").at(&options.span()));
+        }
+        Rule::stored => TableKind::Stored { path: inner.get(Rule::path).path(), connection: names.next() },
+        Rule::file => TableKind::File { name: inner.get(Rule::text).sql(), options: inner.options() },
+        _ => {
+            let inside = sql.part(1..sql.text.len() - 1);
+            match inside.tokens().is(0, "compare").then(|| parse(&inside)).transpose()? {
+                Some(Statement::Sync(compare)) => TableKind::Compare(compare),
+                _ => TableKind::Query(inside),
+            }
+        }
+    };
+    Ok(TableRef { kind, sql })
+}
