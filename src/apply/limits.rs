@@ -3,7 +3,7 @@
 //! Each action takes its first changes in key order. One that needs a change that was not taken has to wait,
 //! and the next in order takes its place.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeSet, HashMap, VecDeque};
 
 use super::Changes;
 use super::constraints::{contested_uniques, fingerprint, references};
@@ -19,11 +19,8 @@ pub fn within_limits<'a>(tables: &[Changes<'a>], quotas: &[Quotas]) -> Result<Ve
     for (table, quotas) in tables.iter().zip(quotas) {
         for (rows, quota) in table.rows.iter().zip(quotas) {
             let start = groups.last().map_or(0, |group: &Group| group.end);
-            groups.push(Group {
-                start,
-                next: start + quota.unwrap_or(usize::MAX).min(rows.rows()),
-                end: start + rows.rows(),
-            });
+            let quota = quota.unwrap_or(usize::MAX).min(rows.rows());
+            groups.push(Group { start, next: start + quota, end: start + rows.rows(), quota });
         }
     }
     let mut selection = Selection { groups, needs: HashMap::new(), needed_by: HashMap::new(), waiting: Vec::new() };
@@ -54,6 +51,7 @@ struct Group {
     start: usize,
     next: usize,
     end: usize,
+    quota: usize,
 }
 
 struct Selection {
@@ -139,6 +137,27 @@ impl Selection {
                 group.next += 1;
             }
             self.needed_by.get(&change).into_iter().flatten().for_each(|dependent| unchecked.push_front(*dependent));
+        }
+        self.fill_up();
+    }
+
+    /// A change may have been passed over for one that was taken later. It gets its turn if its action has room.
+    fn fill_up(&mut self) {
+        let passed_over =
+            |group: &Group| self.waiting[group.start..group.next].iter().filter(|is_waiting| **is_waiting).count();
+        let mut room: Vec<_> =
+            self.groups.iter().map(|group| group.quota + passed_over(group) - (group.next - group.start)).collect();
+        let mut candidates: BTreeSet<_> = (0..self.waiting.len()).filter(|change| self.waiting[*change]).collect();
+        while let Some(change) = candidates.pop_first() {
+            let is_taken = |change: &usize| self.is_taken(&self.groups[self.group_of(*change)], *change);
+            let group = self.group_of(change);
+            if self.waiting[change]
+                && room[group] > 0
+                && self.needs.get(&change).is_none_or(|needs| needs.iter().all(is_taken))
+            {
+                (self.waiting[change], room[group]) = (false, room[group] - 1);
+                candidates.extend(self.needed_by.get(&change).into_iter().flatten());
+            }
         }
     }
 }

@@ -8,6 +8,7 @@
 
 use super::constraints::{Reference, references};
 use super::hierarchy::{Places, by_rank, depths};
+use super::release::replace_rows;
 use super::step::{Step, update_steps};
 use super::{Changes, Release};
 use crate::backend::Database;
@@ -22,6 +23,7 @@ pub fn order(database: &Database, tables: &[Changes], release: Release) -> Resul
     let deletes_late = orderer.deletes_late(&updates);
     let [mut releases, mut early_deletes, mut main, mut repointing, mut late_deletes] = <[Vec<Step>; 5]>::default();
     for ((table, changes), mut updates) in tables.iter().enumerate().zip(updates) {
+        releases.extend(replace_rows(database, changes, &mut updates)?);
         let mut deletes = Step::new(table, changes.plan, Operation::Delete, changes.of(Operation::Delete).clone());
         let late_delete = (deletes_late[table] && changes.plan.removes_rows()).then_some(&mut deletes);
         releases

@@ -9,8 +9,12 @@ use super::step::Step;
 use crate::backend::Database;
 use crate::convert::{Conversion, format_uuid};
 use crate::model::time::{DAY, SECOND, parse_timestamp};
-use crate::model::{Batch, Column, Field, Length, Number, Operation, Result, Type, Value, failure};
+use crate::model::{Batch, Column, Family, Field, Length, Number, Operation, Result, Type, Value, failure};
+use crate::plan::Plan;
 use crate::spill::Spool;
+
+/// From this many updates on, DuckDB is faster at replacing rows.
+const REPLACED_ROWS: usize = 100;
 
 /// The ways to free values, in the order in which they are tried.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -74,21 +78,10 @@ impl Release {
                     continue;
                 }
                 if self == Self::Reinsert && step.operation == Operation::Update && is_unseen(database, changes)? {
-                    steps.push(Step { write: Some(Operation::Delete), ..step.auxiliary(Vec::new(), rows.clone()) });
-                    let all: Vec<_> = plan
-                        .target
-                        .visible()
-                        .filter(|column| !plan.target.fields[*column].generated && !step.defaults.contains(column))
-                        .collect();
-                    let places = plan
-                        .places_after(Operation::Update, &all)
-                        .ok_or_else(|| failure!("the row cannot be inserted again"))?;
-                    reinserts.push(Step {
-                        write: Some(Operation::Insert),
-                        columns: all.into_iter().zip(places).collect(),
-                        rows,
-                        ..(*step).clone()
-                    });
+                    let (delete, insert) =
+                        reinsertion(plan, step, rows).ok_or_else(|| failure!("the row cannot be inserted again"))?;
+                    steps.push(delete);
+                    reinserts.push(insert);
                     step.rows = step.rows.filter(|batch, row, _| !is_wanted(batch, row))?;
                     continue;
                 }
@@ -109,6 +102,43 @@ impl Release {
         updates.extend(reinserts);
         Ok(steps)
     }
+}
+
+/// An update as a delete and an insert, if the whole row is known.
+fn reinsertion(plan: &Plan, update: &Step, rows: Spool) -> Option<(Step, Step)> {
+    let is_written = |column: &usize| !plan.target.fields[*column].generated && !update.defaults.contains(column);
+    let all: Vec<_> = plan.target.visible().filter(is_written).collect();
+    let columns = all.iter().copied().zip(plan.places_after(Operation::Update, &all)?).collect();
+    let delete = Step {
+        write: Some(Operation::Delete),
+        is_revisit: update.is_revisit,
+        ..update.auxiliary(Vec::new(), rows.clone())
+    };
+    Some((delete, Step { write: Some(Operation::Insert), columns, rows, ..update.clone() }))
+}
+
+/// DuckDB compresses all of a column anew wherever it was updated, so many rows are replaced instead.
+/// Returns the deletes, and turns the updates into inserts.
+pub(super) fn replace_rows(database: &Database, changes: &Changes, updates: &mut [Step]) -> Result<Option<Step>> {
+    let plan = changes.plan;
+    let writes_all = |column| {
+        plan.identity.contains(&column) || plan.written(Operation::Update).iter().any(|(own, _)| *own == column)
+    };
+    let is_free = plan.target.foreign_keys.is_empty()
+        && contested_uniques(plan).is_empty()
+        && plan.target.visible().all(writes_all)
+        && plan.statement.action(Operation::Update).is_some_and(|update| update.logic.is_empty());
+    let is_worth_it = database.dialect().family() == Family::Duckdb
+        && !plan.statement.compare
+        && changes.of(Operation::Update).rows() >= REPLACED_ROWS;
+    let [update] = updates else { return Ok(None) };
+    if !(is_worth_it && is_free && is_unseen(database, changes)?) {
+        return Ok(None);
+    }
+    Ok(reinsertion(plan, update, update.rows.clone()).map(|(delete, insert)| {
+        *update = insert;
+        delete
+    }))
 }
 
 /// Whether no trigger or foreign key could notice that a row was gone for a moment.

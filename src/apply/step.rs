@@ -73,8 +73,13 @@ impl Step {
 
     /// The table as the backend is to address it, and the address columns with their places in `rows`.
     pub(super) fn address(&self, plan: &Plan, table: &Table) -> Option<(Table, Vec<(usize, usize)>)> {
+        let all = Vec::from_iter(plan.old_columns());
         let columns = match self.write {
             Some(Operation::Insert) | None => &[][..],
+            // Rows that share their key can be told apart only by their other columns.
+            _ if table.address.is_empty() && !self.is_revisit && plan.statement.clauses.on_many_matches.is_some() => {
+                &all
+            }
             _ if self.is_revisit || table.address.is_empty() => stable_address(plan),
             _ => &table.address,
         };

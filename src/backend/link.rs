@@ -50,6 +50,11 @@ pub trait Driver: Send + Sync {
         true
     }
 
+    /// The SQL by which the query engine reads one of its tables, if it can do that itself.
+    fn relation(&self, _table: &TableName) -> Option<String> {
+        None
+    }
+
     /// Its name inside the query engine, if it lives there.
     fn catalog(&self) -> Option<String> {
         None

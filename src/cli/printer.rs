@@ -130,7 +130,11 @@ impl Printer {
 
     fn draw_table(&mut self) {
         let mut table = Table::new();
-        table.load_style(presets::UTF8_FULL_CONDENSED).set_content_arrangement(ContentArrangement::Dynamic);
+        table.load_style(presets::UTF8_FULL_CONDENSED);
+        // A terminal that was never given a size reports no width.
+        if table.width().is_some_and(|width| width > 0) {
+            table.set_content_arrangement(ContentArrangement::Dynamic);
+        }
         table.set_header(self.names.iter().map(|name| harmless(name, ""))).add_rows(self.cells.drain(..));
         self.text += &format!("{table}\n");
     }

@@ -11,8 +11,8 @@ use super::evaluator::INPUT;
 use super::settle::publish;
 use super::source::{Source, describe_scan};
 use crate::backend::duckdb::{Duckdb, Published};
-use crate::backend::{Access, Database, Dialect, Scan, Transactions};
-use crate::model::{Error, Result, Span, bail};
+use crate::backend::{Access, Database, Dialect, Driver, Scan, Transactions};
+use crate::model::{Error, Result, Span, TableName, bail};
 use crate::plan::pushdown::{narrow_scans, stand_in};
 use crate::syntax::ast::TableKind;
 use crate::syntax::{Reference, Renderer, Sql, Tokens, expand_unions, find_references};
@@ -164,13 +164,14 @@ impl Context {
                 located.and_then(|located| Some((located, located.database().driver.catalog()?))),
             ) {
                 (_, Some((located, _))) if is_hosted => Some(Duckdb.table(&located.name)),
-                (_, Some((located, catalog))) => {
+                (_, Some((located, _))) => {
                     // Opening the link attaches the file.
                     drop(located.database().link()?);
-                    let parts = [&catalog, located.name.schema.as_deref().unwrap_or("main"), &located.name.name];
-                    Some(parts.map(|part| Duckdb.quote(part)).join("."))
+                    located.database().driver.relation(&located.name)
                 }
-                (TableKind::File { name, options }, _) if let Some(relation) = self.file(name, options)?.relation() => {
+                (TableKind::File { name, options }, _)
+                    if let Some(relation) = self.file(name, options)?.relation(&TableName::default()) =>
+                {
                     Some(relation + &self.alias_for(reference)?)
                 }
                 _ => None,

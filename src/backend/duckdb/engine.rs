@@ -11,11 +11,11 @@ use super::{Duckdb, DuckdbLink};
 use crate::backend::dialect::quote_text;
 use crate::backend::registry::missing_file;
 use crate::backend::{Access, Dialect, Driver, Environment, Link};
-use crate::model::{Cancel, Error, ErrorKind, Field, Result};
+use crate::model::{Cancel, Error, ErrorKind, Field, Result, TableName};
 use crate::spill::Spool;
 
 /// Past this, DuckDB spills to its temporary folder. `set memory_limit` changes it.
-const MEMORY_LIMIT: &str = "2GB";
+const MEMORY_LIMIT: &str = "1GB";
 
 #[derive(Clone)]
 pub struct Engine(Arc<Shared>);
@@ -168,6 +168,11 @@ impl Driver for DuckdbDriver {
             link.execute(&format!("use {}", Duckdb.quote(&self.catalog)), &[])?;
         }
         Ok(Box::new(link))
+    }
+
+    fn relation(&self, table: &TableName) -> Option<String> {
+        let parts = [&self.catalog, table.schema.as_deref().unwrap_or("main"), &table.name];
+        Some(parts.map(|part| Duckdb.quote(part)).join("."))
     }
 
     fn catalog(&self) -> Option<String> {

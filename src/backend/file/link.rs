@@ -48,16 +48,15 @@ impl FileDriver {
             engine: environment.engine.clone(),
         })
     }
+}
 
-    /// A table function, if the query engine reads this format itself.
-    pub fn relation(&self) -> Option<String> {
+impl Driver for FileDriver {
+    fn relation(&self, _table: &TableName) -> Option<String> {
         let paths: Vec<_> = self.sources.iter().map(|source| source.path.clone()).collect();
         (self.exists() && self.sources.iter().all(|source| source.kind == Kind::Parquet))
             .then(|| parquet::relation(&paths))
     }
-}
 
-impl Driver for FileDriver {
     fn dialect(&self) -> &'static dyn Dialect {
         dialect(self.sources[0].kind)
     }

@@ -245,10 +245,12 @@ impl Format for Xlsx {
                 bail!("a row of nothing but NULL would be a blank row");
             }
             number += 1;
-            batch
-                .row(row)
-                .zip(&places)
-                .try_for_each(|(value, place)| write_cell(sheet, (number - 1, *place), value, &styles))
+            batch.row(row).zip(fields.iter().zip(&places)).try_for_each(|(value, (field, place))| {
+                // Where the type has no scale to restore it, `1.50` would come back as `1.5`.
+                let spelled = matches!(value, Value::Decimal(units, _) if units % 10 == 0 && field.ty == Type::Numeric)
+                    .then(|| value.to_string());
+                write_cell(sheet, (number - 1, *place), spelled.as_deref().map_or(value, Value::Text), &styles)
+            })
         })?;
         Ok(workbook.save(to)?)
     }

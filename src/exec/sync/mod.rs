@@ -7,6 +7,7 @@
 //! ```
 
 mod duplicates;
+mod in_place;
 mod job;
 mod leg;
 mod logic;

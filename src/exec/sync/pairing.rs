@@ -7,7 +7,7 @@ use std::thread::Scope;
 use super::job::Job;
 use super::leg::Leg;
 use super::rows::{NewRows, OldRows};
-use super::{Normalizer, duplicates};
+use super::{Normalizer, duplicates, in_place};
 use crate::backend::Scan;
 use crate::diff::{Check, Difference, diff};
 use crate::model::{Batch, Error, Result, Sink};
@@ -16,7 +16,7 @@ use crate::spill::{Sorter, Spool};
 use crate::syntax::ast::OnMatch;
 
 /// How far a reader may be ahead.
-const BATCHES_AHEAD: usize = 24;
+const BATCHES_AHEAD: usize = 20;
 
 /// The batches that `read` makes on another thread, ending in its error if it has one.
 fn stream<'scope>(
@@ -42,6 +42,11 @@ pub(super) fn sorted(read: impl FnOnce(Sink) -> Result<()>) -> Result<Spool> {
 
 impl Job<'_> {
     pub(super) fn pair(&mut self, leg: &mut Leg) -> Result<Difference> {
+        if let Some(difference) =
+            in_place::relation(leg).map(|source| in_place::pair(leg, &source)).transpose()?.flatten()
+        {
+            return Ok(difference);
+        }
         let database = leg.target.database().clone();
         if leg.source.database().is_some_and(|source| Arc::ptr_eq(source, &database)) {
             // One link cannot serve both threads, and a second one must see what the first sees.

@@ -1,5 +1,6 @@
 //! What a sync returns, and what it leaves in the history.
 
+use super::in_place;
 use super::job::Job;
 use super::leg::Leg;
 use super::rows::OldRows;
@@ -178,13 +179,16 @@ pub(super) fn explain(job: &mut Job, legs: &mut [Leg]) -> Result<Rows> {
         job.cx.warnings.append(&mut leg.plan.warnings);
         let (plan, database) = (&leg.plan, leg.target.database());
         let scan = OldRows { plan, database, table: leg.existing.as_ref(), cancel: job.cx.cancel() }.scan(None);
+        let in_place =
+            in_place::relation(leg).map(|_| "in place: a join in DuckDB returns only the rows that differ".into());
+        let strategy = in_place.unwrap_or_else(|| plan.strategy());
         let mut own = vec![("source", leg.source.request(&leg.transform.reads(plan)))];
         own.extend(leg.source.reads.iter().map(|read| ("read", read.clone())));
         own.push((
             "target",
             scan.map_or("does not exist, and is created".into(), |scan| describe_scan(database, &scan)),
         ));
-        own.extend(plan.explain().into_iter().chain([("strategy", plan.strategy())]));
+        own.extend(plan.explain().into_iter().chain([("strategy", strategy)]));
         steps.extend(own.into_iter().map(|(step, detail)| (leg.tally.label.clone(), step, detail)));
     }
     let rows = steps.iter().map(|(target, step, detail)| [Value::Text(target), Value::Text(step), Value::Text(detail)]);

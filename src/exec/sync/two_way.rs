@@ -368,7 +368,6 @@ impl Baseline {
 
         let ([left_store, right_store], [left, right]) = (&mut self.stores, &mut self.memories);
         if !received.is_empty() && !Arc::ptr_eq(&left_store.database, &right_store.database) {
-            self.stored[LEFT].each_row(|batch, row| Ok(received.push(batch.columns[0].bytes(row).to_vec())))?;
             received.sort();
             received.dedup();
             let (mut part, mut cursor) = (SpoolWriter::default(), Cursor::new(&rows)?);
@@ -381,6 +380,11 @@ impl Baseline {
                     )
                     .and_then(|row| part.push_row(&row))?;
             }
+            // What an earlier run left there still holds, as this run's right side may be lost too.
+            let earlier = self.stored[LEFT].filter(|batch, row, _| {
+                received.binary_search_by(|key| key[..].cmp(batch.columns[0].bytes(row))).is_err()
+            })?;
+            earlier.batches().try_for_each(|batch| part.push(batch?))?;
             left.forget(left_store)?;
             left.save(left_store)?;
             left_store.insert(&BASELINE, &of_sync(left.id, &part.finish()?)?)?;

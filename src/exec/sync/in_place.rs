@@ -1,0 +1,136 @@
+//! Pairs rows inside the query engine, when that holds both sides: a join there returns only what differs.
+//!
+//! The join compares a seeded 64-bit hash of each row, and returns no old values. So it serves only syncs in
+//! which nothing looks at those.
+
+use std::sync::Arc;
+
+use super::leg::Leg;
+use crate::backend::duckdb::{Duckdb, as_read};
+use crate::backend::{Access, Dialect};
+use crate::diff::{Difference, key};
+use crate::model::{Batch, Column, Family, Field, Result, Type, Value};
+use crate::plan::{Origin, Pairing, Plan, Uniqueness};
+use crate::spill::{Sorter, Spool};
+
+/// Stands for an old value that was not read, and equals no value of a table.
+const UNREAD: Value = Value::Numeric("unread");
+
+/// The source as the target's link can name it, if the leg can be paired in place.
+pub(super) fn relation(leg: &Leg) -> Option<String> {
+    let (plan, sync, clauses) = (&leg.plan, &leg.plan.statement, &leg.plan.statement.clauses);
+    let is_same_type = |from: &Field, to: &Field| from.native == to.native && !to.opaque && to.ty != Type::Json;
+    let reads_old_rows = sync.compare
+        || sync.both_ways
+        || clauses.ignore_null_values
+        || sync
+            .actions
+            .iter()
+            .flatten()
+            .any(|action| action.when.is_some() || !action.set.is_empty() || !action.logic.is_empty())
+        || !(plan.target.uniques.is_empty() && plan.target.foreign_keys.is_empty());
+    let is_plain = plan.pairing == Pairing::Key
+        && plan.target_uniqueness == Uniqueness::Proven
+        && !(plan.probes || leg.transform.has_expressions() || clauses.ignore_null_keys)
+        && (plan.added.is_empty() && plan.carried.is_empty() && plan.within.is_empty())
+        && [clauses.on_no_match, clauses.on_one_match, clauses.on_many_matches].iter().all(Option::is_none)
+        && plan.pairs.iter().all(|pair| is_same_type(pair.conversion.source(), pair.conversion.target()));
+    let source = leg
+        .source
+        .database()
+        .filter(|source| source.transaction() != Some(Access::Write) || Arc::ptr_eq(source, leg.target.database()))?;
+    let is_table = leg.source.scan([]).is_some() && source.is_shareable();
+    source.driver.relation(&leg.source.table.name).filter(|_| {
+        is_table && is_plain && !reads_old_rows && leg.target.database().dialect().family() == Family::Duckdb
+    })
+}
+
+/// In a form whose equality and hash go by the exact value: not by a collation, and not by the halves of 128 bits.
+fn exact(field: &Field, side: &str) -> String {
+    let column = format!("{side}.{}", Duckdb.quote(&field.name));
+    match field.ty {
+        Type::Text(_) => format!("encode({column})"),
+        Type::Int { bits: 65.., .. } | Type::Decimal { precision: 19.., .. } | Type::Uuid => {
+            format!("{column}::varchar")
+        }
+        _ => column,
+    }
+}
+
+/// The new row's values, whether there is a new row, then the old row's key and extras, and whether there is one.
+fn query(plan: &Plan, source: &str) -> (String, Vec<Field>) {
+    let new: Vec<_> = plan
+        .pairs
+        .iter()
+        .filter(|pair| matches!(pair.origin, Origin::Column(_)))
+        .map(|pair| pair.conversion.source())
+        .collect();
+    let old: Vec<_> = plan.identity.iter().chain(&plan.extras).map(|column| &plan.target.fields[*column]).collect();
+    let seed = fastrand::i64(0..);
+    let compared = || plan.pairs.iter().filter(|pair| pair.compared).map(|pair| &pair.conversion);
+    let new_hash: String = compared().map(|conversion| format!(", {}", exact(conversion.source(), "s"))).collect();
+    let old_hash: String = compared().map(|conversion| format!(", {}", exact(conversion.target(), "t"))).collect();
+    let kept: String =
+        old.iter().enumerate().map(|(i, field)| format!("{} as o{i}, ", Duckdb.quote(&field.name))).collect();
+    let matches = plan.key_places().into_iter().enumerate().map(|(i, place)| {
+        format!("{} = {}", exact(new[place - 1], "s"), exact(&old[i].clone().named(format!("o{i}")), "t"))
+    });
+    let list = |fields: &[&Field], name: &dyn Fn(usize, &Field) -> String| {
+        fields.iter().enumerate().map(|(i, field)| as_read(field, name(i, field))).collect::<Vec<_>>().join(", ")
+    };
+    let sql = format!(
+        "select {}, s.syncql_new, {}, t.h is not null
+        from (select *, true as syncql_new from {source}) s
+        full join (select {kept} hash({seed}{old_hash}) as h from {} t) t on {}
+        where s.syncql_new is null or t.h is null or hash({seed}{new_hash}) <> t.h",
+        list(&new, &|_, field| format!("s.{}", Duckdb.quote(&field.name))),
+        list(&old, &|i, _| format!("t.o{i}")),
+        Duckdb.table(&plan.target.name),
+        matches.collect::<Vec<_>>().join(" and ")
+    );
+    let flag = Field::new("", Type::Bool);
+    (sql, new.into_iter().chain([&flag]).chain(old).chain([&flag]).cloned().collect())
+}
+
+/// None if the source has a key twice, which the general pairing then reports.
+pub(super) fn pair(leg: &mut Leg, source: &str) -> Result<Option<Difference>> {
+    let (plan, mut link) = (&leg.plan, leg.target.database().link()?);
+    let counts = link.fetch(
+        &format!("select (select count(*) from {source}), (select count(*) from {})", Duckdb.table(&plan.target.name)),
+        &[],
+    )?;
+    let [source_rows, target_rows] = [0, 1].map(|column| counts.get(0, column).as_int().unwrap_or(0) as usize);
+    if target_rows == 0 {
+        return Ok(None);
+    }
+    let ((sql, fields), width, key_places) = (query(plan, source), plan.pairs.len(), plan.key_places());
+    let key_columns: Vec<_> = key_places.iter().map(|place| place - 1).collect();
+    let [mut source_only, mut unequal, mut target_only] = <[Sorter; 3]>::default();
+    link.query_as(&sql, &[], &fields, &mut |batch| {
+        let new = key::prepend(&batch.project(0..width), &key_columns).beside(&Batch::nulls(2, batch.rows));
+        let mut old = Batch { columns: vec![Column::repeat(UNREAD, batch.rows).into(); width], rows: batch.rows };
+        key_columns
+            .iter()
+            .zip(width + 1..)
+            .for_each(|(column, place)| old.columns[*column] = batch.columns[place].clone());
+        let old =
+            key::prepend(&old, &key_columns).beside(&batch.project(width + 1 + key_columns.len()..fields.len() - 1));
+        let sides = |row| (batch.get(row, width).is_true(), batch.get(row, fields.len() - 1).is_true());
+        source_only.push(new.filter(|row| sides(row) == (true, false)))?;
+        target_only.push(old.filter(|row| sides(row) == (false, true)))?;
+        unequal.push(new.beside(&old).filter(|row| sides(row) == (true, true)))
+    })?;
+    let (source_only, unequal, target_only) = (source_only.finish()?, unequal.finish()?, target_only.finish()?);
+    let equal = target_rows.saturating_sub(unequal.rows() + target_only.rows());
+    if source_rows != source_only.rows() + unequal.rows() + equal || repeats(&source_only)? || repeats(&unequal)? {
+        return Ok(None);
+    }
+    (leg.tally.source_rows, leg.tally.target_rows) = (source_rows, target_rows);
+    Ok(Some(Difference { source_only, unequal, target_only, equal }))
+}
+
+fn repeats(sorted: &Spool) -> Result<bool> {
+    let mut keys = Sorter::default();
+    sorted.batches().try_for_each(|batch| keys.push(batch?.project([0])))?;
+    Ok(!keys.is_strictly_ascending())
+}

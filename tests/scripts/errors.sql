@@ -1,0 +1,22 @@
+attach 'sqlite:a.db' as a;
+create table t@a (customer_id integer primary key, v text);
+insert into t@a values (1, 'x');
+create table u as from t@a;
+sync t@a to u with insret;
+sync t@a to u identified by custmer_id;
+sync t@a to u;
+sync tt@a to u;
+sync t@b to u;
+sync u to t@a map v = upper(vv);
+sync u to t@a with update when target.w > 1;
+sync u to t@a identified by v identified by v;
+sync u to t@a named n track changes;
+sync u and t@a with delete;
+sync u to t@a with insert exit after 1.5 rows;
+update t@a set v = (select v from u);
+select nope from t@a;
+select ${missing};
+attach 'postgres://app:hunter2@127.0.0.1:99999/crm' as crm;
+attach 'a.db' as again (read_only = true);
+delete from t@again;
+select 'never closed

@@ -1,0 +1,98 @@
+//! The command: formats, exit statuses, standard input, Ctrl-C and the console.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+
+use tempfile::TempDir;
+
+const BINARY: &str = env!("CARGO_BIN_EXE_syncql");
+
+fn start(program: &str, folder: &Path, arguments: &[&str]) -> Child {
+    let mut command = Command::new(program);
+    command
+        .args(arguments)
+        .current_dir(folder)
+        .env("HOME", folder)
+        .env_remove("XDG_DATA_HOME")
+        .env_remove("SYNCQL_HOME")
+        .env("TERM", "dumb");
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
+}
+
+/// The exit status, standard output and standard error.
+pub fn call(folder: &Path, arguments: &[&str], input: &str) -> (i32, String, String) {
+    let mut child = start(BINARY, folder, arguments);
+    child.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
+    let output = child.wait_with_output().unwrap();
+    (
+        output.status.code().unwrap(),
+        String::from_utf8(output.stdout).unwrap(),
+        String::from_utf8(output.stderr).unwrap(),
+    )
+}
+
+#[test]
+fn each_format_keeps_text_as_text() {
+    let (folder, query) = (TempDir::new().unwrap(), "select 1.50 as n, 'a|\"' || chr(27) as t, '' as e, null as z");
+    for (format, expected) in [
+        ("csv", "n,t,e,z\n1.50,\"a|\"\"\u{1b}\",\"\",\n"),
+        ("json", "[{\"n\":1.50,\"t\":\"a|\\\"\\u001b\",\"e\":\"\",\"z\":null}]\n"),
+        ("markdown", "| 1.50 | a\\|\"\\\\u{1b} |  | NULL |\n"),
+        ("table", "a|\"\\u{1b}"),
+    ] {
+        let (_, out, _) = call(folder.path(), &["--format", format, "-c", query], "");
+        assert!(out.contains(expected), "{out}");
+    }
+}
+
+#[test]
+fn exit_statuses() {
+    let (folder, sync) = (TempDir::new().unwrap(), "attach 'x.db' as x; sync (select 1 as id) to t@x identified by id");
+    let status = |arguments: &[&str], input| call(folder.path(), arguments, input).0;
+    assert_eq!([status(&["--dry-run"], sync), status(&["--check"], sync)], [0, 3]);
+    assert_eq!(status(&["-c", &format!("{sync}; sync a b")], ""), 1);
+    assert_eq!(folder.path().read_dir().unwrap().count(), 0);
+    assert_eq!(
+        [status(&[], sync), status(&["--check"], sync), status(&["missing.sql"], ""), status(&[], "begin")],
+        [0, 0, 2, 1]
+    );
+}
+
+#[test]
+fn piped_statements_run_as_they_arrive_and_can_be_interrupted() {
+    let folder = TempDir::new().unwrap();
+    let mut child = start(BINARY, folder.path(), &["--format", "json"]);
+    child
+        .stdin
+        .as_mut()
+        .unwrap()
+        .write_all(b"select 1 as n; select count(*) from range(1000000000000) where range % 7 = 9;")
+        .unwrap();
+    assert_eq!(BufReader::new(child.stdout.take().unwrap()).lines().next().unwrap().unwrap(), "[{\"n\":1}]");
+    std::thread::sleep(std::time::Duration::from_millis(500));
+    Command::new("sh").args(["-c", &format!("kill -INT {}", child.id())]).status().unwrap();
+    let input = child.stdin.take();
+    assert_eq!(child.wait().unwrap().code(), Some(130));
+    drop(input);
+}
+
+#[test]
+fn the_console_survives_errors_and_keeps_no_password() {
+    let folder = TempDir::new().unwrap();
+    let mut child = start("script", folder.path(), &["-qec", BINARY, "/dev/null"]);
+    child
+        .stdin
+        .take()
+        .unwrap()
+        .write_all(b"selct 1;\nattach 'postgres://u:hunter2@127.0.0.1/d' as p;\nselect 6\n* 7;\n")
+        .unwrap();
+    let mut screen = String::new();
+    child.stdout.take().unwrap().read_to_string(&mut screen).unwrap();
+    assert!(
+        child.wait().unwrap().success() && screen.contains("did you mean \"select\"") && screen.contains("42"),
+        "{screen}"
+    );
+    let history = std::fs::read_to_string(folder.path().join(".local/share/syncql/history")).unwrap();
+    assert!(history.contains("select 6\\n* 7;") && !history.contains("hunter2"), "{history}");
+}

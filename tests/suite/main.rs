@@ -1,0 +1,11 @@
+//! All tests that go through the library or the command. They are one program so that they share their servers.
+
+mod command;
+mod conformance;
+mod connections;
+mod files;
+mod model;
+mod scripts;
+mod servers;
+mod support;
+mod types;

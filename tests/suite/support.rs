@@ -1,0 +1,111 @@
+//! A session with scratch databases.
+
+use std::path::PathBuf;
+
+use syncql::{Options, ResultSet, Session, Value};
+use tempfile::TempDir;
+
+use crate::servers::{mariadb, postgres};
+
+pub const ALL: &str = "with insert or update or delete";
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Backend {
+    Sqlite,
+    Duckdb,
+    Postgres,
+    Mariadb,
+}
+
+pub const BACKENDS: [Backend; 4] = [Backend::Sqlite, Backend::Duckdb, Backend::Postgres, Backend::Mariadb];
+
+pub struct Bench {
+    pub session: Session,
+    pub folder: TempDir,
+}
+
+impl Bench {
+    /// Attaches an empty database of each kind, as `a`, `b` and so on.
+    pub fn new(backends: &[Backend]) -> Self {
+        let folder = TempDir::new().unwrap();
+        let home = Some(folder.path().join("home.db").display().to_string());
+        let mut bench = Self { session: Session::new(Options { home, ..Options::default() }), folder };
+        for (alias, backend) in ('a'..).zip(backends) {
+            let url = bench.new_database(*backend);
+            bench.run(&format!("attach '{url}' as {alias}"));
+        }
+        bench
+    }
+
+    pub fn new_database(&mut self, backend: Backend) -> String {
+        let name = format!("d{:016x}", fastrand::u64(..));
+        let (server, administration) = match backend {
+            Backend::Sqlite => return format!("sqlite:{}", self.path(&name).display()),
+            Backend::Duckdb => return format!("duckdb:{}", self.path(&name).display()),
+            Backend::Postgres => (format!("postgres://postgres@127.0.0.1:{}", postgres().port), "postgres"),
+            Backend::Mariadb => (format!("mysql://root@127.0.0.1:{}", mariadb().port), "mysql"),
+        };
+        self.run(&format!(
+            "attach '{server}/{administration}' as admin; execute $$ create database {name} $$ on admin; detach admin"
+        ));
+        format!("{server}/{name}")
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    /// Writes a file, and returns its name as a statement has it.
+    pub fn file(&self, name: &str, content: impl AsRef<[u8]>) -> String {
+        std::fs::write(self.path(name), content).unwrap();
+        format!("'{}'", self.path(name).display())
+    }
+
+    #[track_caller]
+    pub fn run(&mut self, sql: &str) -> ResultSet {
+        match self.session.execute(sql) {
+            Ok(mut results) => results.pop().unwrap_or_default(),
+            Err(error) => panic!("{error}\nin: {sql}"),
+        }
+    }
+
+    /// The rows of a query, as `1|x; 2|NULL`.
+    #[track_caller]
+    pub fn rows(&mut self, sql: &str) -> String {
+        let cell = |value: Value| if value.is_null() { "NULL".into() } else { value.to_string() };
+        self.run(sql)
+            .rows()
+            .map(|row| row.into_iter().map(cell).collect::<Vec<_>>().join("|"))
+            .collect::<Vec<_>>()
+            .join("; ")
+    }
+
+    #[track_caller]
+    pub fn table(&mut self, name: &str) -> String {
+        self.rows(&format!("select * from {name} order by all"))
+    }
+
+    /// Inserted, updated and deleted rows, over all targets.
+    #[track_caller]
+    pub fn sync(&mut self, sql: &str) -> [i64; 3] {
+        let result = self.run(sql);
+        [1, 2, 3].map(|column| result.rows().map(|row| row[column].as_int().unwrap()).sum())
+    }
+
+    /// Runs a sync twice, and wants nothing from the second run.
+    #[track_caller]
+    pub fn settles(&mut self, sql: &str) -> [i64; 3] {
+        let first = self.sync(sql);
+        assert_eq!(self.sync(sql), [0; 3], "the second run of: {sql}");
+        first
+    }
+
+    /// Wants a failure that says each of the words, outside the quoted statement.
+    #[track_caller]
+    pub fn fails(&mut self, sql: &str, words: &[&str]) -> String {
+        let message = self.session.execute(sql).expect_err(sql).to_string();
+        let said: String = message.lines().filter(|line| !line.contains(" | ")).collect();
+        assert!(words.iter().all(|word| said.contains(word)), "{words:?} are not all in: {message}");
+        message
+    }
+}
