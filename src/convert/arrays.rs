@@ -5,26 +5,26 @@ use serde_json::Value as Json;
 use super::conversion::{Fitted, Misfit, misfit};
 use crate::model::{Type, Value, json};
 
-pub(super) fn to_array<'a>(value: Value<'a>, element: &Type, out: &'a mut String) -> Fitted<'a> {
+pub(super) fn to_array<'a>(value: Value<'a>, out: &'a mut String) -> Fitted<'a> {
     let Some(text) = value.as_text() else { return misfit("is not an array") };
     match serde_json::from_str(text) {
         Ok(Json::Array(items)) => {
             out.clear();
-            write_literal(&items, element, out);
+            write_literal(&items, out);
             Ok(Value::Text(out))
         }
         _ => Ok(Value::Text(text)),
     }
 }
 
-fn write_literal(items: &[Json], element: &Type, out: &mut String) {
+fn write_literal(items: &[Json], out: &mut String) {
     let quote = |text: &str| format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""));
     out.push('{');
     for (i, item) in items.iter().enumerate() {
         out.push_str(if i == 0 { "" } else { "," });
         match item {
             Json::Null => out.push_str("NULL"),
-            Json::Array(inner) => write_literal(inner, element, out),
+            Json::Array(inner) => write_literal(inner, out),
             Json::String(text) => out.push_str(&quote(text)),
             other => out.push_str(&quote(&other.to_string())),
         }

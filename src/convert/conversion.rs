@@ -182,7 +182,7 @@ impl Conversion {
             Type::Json => texts::to_json(self, value, &mut scratch.text),
             Type::Enum(labels) => texts::to_label(value, labels),
             Type::Set(labels) => texts::to_labels(value, labels, &mut scratch.text),
-            Type::Array(element) => arrays::to_array(value, element, &mut scratch.text),
+            Type::Array(_) => arrays::to_array(value, &mut scratch.text),
             Type::Date => times::to_date(self, value),
             Type::Time(digits) => times::to_time(self, value, *digits),
             Type::Timestamp(digits) | Type::Instant(digits) => times::to_timestamp(self, value, *digits),

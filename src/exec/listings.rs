@@ -84,7 +84,7 @@ pub(super) fn columns(cx: &mut Context, table: &TableRef) -> Result<Rows> {
     let mut source = cx.open(table, true)?;
     let mut fields = source.table.fields.clone();
     let untyped: Vec<_> = source.table.visible().filter(|i| fields[*i].storage.notation().is_some()).collect();
-    untyped.iter().zip(source.settle(&untyped, Settling::ForTable)?).for_each(|(i, field)| fields[*i] = field);
+    untyped.iter().zip(source.settle(&untyped, Settling::Table)?).for_each(|(i, field)| fields[*i] = field);
     let types: Vec<_> = fields.iter().map(|field| field.type_name()).collect();
     let rows = fields.iter().zip(&types).enumerate().map(|(i, (field, ty))| {
         [

@@ -8,28 +8,28 @@ use crate::spill::Spool;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Settling {
-    ForTable,
+    Table,
     /// For a target in which one column may hold values of several kinds.
-    ForMixedTable,
+    MixedTable,
     /// For the query engine, in which the objects of a document become structures.
-    ForQuery,
+    Query,
     /// Likewise for any JSON, which an expression reaches into with dots.
-    ForDots,
+    Dots,
 }
 
 impl Settling {
     pub fn is_needed(self, field: &Field) -> bool {
         match self {
-            Self::ForTable | Self::ForMixedTable => field.is_loose(),
-            Self::ForQuery => field.is_loose() || field.is_unbounded_number(),
-            Self::ForDots => Self::ForQuery.is_needed(field) || (field.ty == Type::Json && !field.opaque),
+            Self::Table | Self::MixedTable => field.is_loose(),
+            Self::Query => field.is_loose() || field.is_unbounded_number(),
+            Self::Dots => Self::Query.is_needed(field) || (field.ty == Type::Json && !field.opaque),
         }
     }
 
     /// The given fields, each at its place in `rows`, with their types settled.
     pub fn apply(self, fields: &[(usize, &Field)], rows: &Spool) -> Result<Vec<Field>> {
         let is_nested = |field: &Field| {
-            self == Self::ForDots || (self == Self::ForQuery && matches!(field.storage, Storage::Document(_)))
+            self == Self::Dots || (self == Self::Query && matches!(field.storage, Storage::Document(_)))
         };
         let mut profiles: Vec<_> = fields
             .iter()
@@ -44,7 +44,7 @@ impl Settling {
             }
         }
         let finish = |(profile, (_, field)): (&Option<Profile>, &(usize, &Field))| {
-            profile.as_ref().map_or_else(|| (*field).clone(), |profile| profile.finish(self == Self::ForMixedTable))
+            profile.as_ref().map_or_else(|| (*field).clone(), |profile| profile.finish(self == Self::MixedTable))
         };
         Ok(profiles.iter().zip(fields).map(finish).collect())
     }
@@ -67,7 +67,7 @@ pub(super) fn unread(field: &Field) -> Field {
 /// Hands rows of any backend to the query engine; without them, only their columns.
 pub(super) fn publish(engine: &Engine, fields: &[Field], rows: Option<Spool>) -> Result<Published> {
     let settled = match &rows {
-        Some(rows) => Settling::ForQuery.apply(&fields.iter().enumerate().collect::<Vec<_>>(), rows)?,
+        Some(rows) => Settling::Query.apply(&fields.iter().enumerate().collect::<Vec<_>>(), rows)?,
         None => fields.iter().map(unread).collect(),
     };
     let (conversions, rows): (Vec<_>, _) = (

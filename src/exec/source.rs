@@ -138,7 +138,7 @@ impl Source {
             return Ok(None);
         };
         let sample = database.link()?.spool(&Scan { limit: Some(SAMPLE_ROWS), ..scan })?;
-        Ok(Settling::ForQuery.apply(&[(0, field)], &sample)?.pop().filter(|settled| settled.ty == field.ty))
+        Ok(Settling::Query.apply(&[(0, field)], &sample)?.pop().filter(|settled| settled.ty == field.ty))
     }
 }
 

@@ -47,7 +47,7 @@ impl Batch {
     }
 
     pub fn nulls(width: usize, rows: usize) -> Self {
-        Self { columns: vec![Arc::new(Column::repeat(Value::Null, rows)); width], rows }
+        Self { columns: std::iter::repeat_n(Arc::new(Column::repeat(Value::Null, rows)), width).collect(), rows }
     }
 
     #[inline]

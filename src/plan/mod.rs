@@ -1,7 +1,9 @@
 //! From a statement and the descriptions of its tables to a [`Plan`]. Reads no rows.
 
 mod checks;
+mod columns;
 mod explain;
+mod keys;
 mod many;
 mod names;
 mod planner;

@@ -1,11 +1,11 @@
-//! Pairs the columns of a source and a target, and decides what each action does with them.
+//! Builds a plan step by step, and decides what each action does and what has to be read.
 
 use std::sync::Arc;
 
 use super::names::{amount, column_name, count, find_column, position};
-use super::{ActionPlan, Limit, Mark, Origin, Pair, Pairing, Plan, Uniqueness};
+use super::{ActionPlan, Limit, Mark, Pairing, Plan, Uniqueness};
 use crate::backend::Dialect;
-use crate::convert::{Conversion, Profile};
+use crate::convert::Conversion;
 use crate::model::{
     Column, Error, Family, Field, Operation, Result, Scalar, Table, TableKind, TableName, Type, bail, failure,
 };
@@ -69,15 +69,15 @@ pub fn plan(inputs: Inputs) -> Result<Plan> {
     Ok(planner.plan)
 }
 
-struct Planner<'a> {
-    inputs: &'a Inputs<'a>,
-    sync: &'a Sync,
-    scope: &'a dyn Scope,
-    plan: Plan,
+pub(super) struct Planner<'a> {
+    pub inputs: &'a Inputs<'a>,
+    pub sync: &'a Sync,
+    pub scope: &'a dyn Scope,
+    pub plan: Plan,
 }
 
 /// Whether an expression or a placeholder in it may refer to the column.
-fn refers_to(sql: &Sql, column: &str) -> bool {
+pub(super) fn refers_to(sql: &Sql, column: &str) -> bool {
     let column = column.to_lowercase();
     sql.tokens().mentions(&column)
         || sql
@@ -86,33 +86,33 @@ fn refers_to(sql: &Sql, column: &str) -> bool {
             .any(|name| name.split('.').take(2).any(|part| part == column) || name.ends_with(&column))
 }
 
-fn constant_for(value: &Scalar, field: &Field) -> Result<Scalar> {
+pub(super) fn constant_for(value: &Scalar, field: &Field) -> Result<Scalar> {
     let conversion = Conversion::new(&Field::new("", Type::Any), field);
     Ok(Scalar::new(conversion.apply_all(&Arc::new(Column::repeat(value.get(), 1)))?.get(0)))
 }
 
 impl Planner<'_> {
-    fn is_many(&self) -> bool {
+    pub fn is_many(&self) -> bool {
         matches!(self.sync.source.kind, Written::All { .. })
     }
 
-    fn names(&self, paths: &[Path], name: &str) -> bool {
+    pub fn names(&self, paths: &[Path], name: &str) -> bool {
         paths
             .iter()
             .any(|path| column_name(path, self.scope).is_ok_and(|own| own.to_lowercase() == name.to_lowercase()))
     }
 
-    fn is_within(&self, name: &str) -> bool {
+    pub fn is_within(&self, name: &str) -> bool {
         self.sync.clauses.within.iter().any(|assignment| self.names(std::slice::from_ref(&assignment.name), name))
     }
 
     /// Whether the action exists and does not leave the column out.
-    fn takes(&self, operation: Operation, name: &str) -> bool {
+    pub fn takes(&self, operation: Operation, name: &str) -> bool {
         self.sync.action(operation).is_some_and(|action| !self.names(&action.all_except, name))
     }
 
     /// The SQL that is run or evaluated after rows are paired.
-    fn late_sql(&self) -> impl Iterator<Item = &Sql> {
+    pub fn late_sql(&self) -> impl Iterator<Item = &Sql> {
         let of_actions = self.sync.actions.iter().flatten().flat_map(|Action { when, set, logic, .. }| {
             when.iter()
                 .chain(set.iter().map(|assignment| &assignment.value))
@@ -145,231 +145,6 @@ impl Planner<'_> {
             );
         }
         Ok(())
-    }
-
-    /// The key as columns of the source. Empty if rows are compared whole.
-    fn source_key(&mut self) -> Result<Vec<usize>> {
-        let (row, target) = (&self.inputs.row.table, &self.plan.target);
-        let mut key = Vec::new();
-        for path in &self.sync.clauses.key {
-            let name = column_name(path, self.scope)?;
-            if !self.is_within(&name) {
-                if !self.plan.creates && self.plan.pairing != Pairing::Partner && !self.adds_columns() {
-                    find_column(path, &target.fields, "the target", self.scope)?;
-                }
-                key.push(find_column(path, &row.fields, "the source", self.scope)?);
-            }
-        }
-        let from_source = self.plan.creates
-            || self.plan.pairing == Pairing::Partner
-            || (self.is_many() && target.primary_key.is_empty());
-        if self.sync.clauses.key.is_empty() {
-            let table = if from_source { row } else { target };
-            for name in table.names_of(&table.primary_key).iter().filter(|name| !self.is_within(name)) {
-                let missing = || {
-                    failure!("the source has no column \"{name}\", which is the target's primary key")
-                        .with_hint("name the key: identified by …")
-                };
-                key.push(row.position(name).ok_or_else(missing)?);
-            }
-        }
-        match key.is_empty() {
-            true if self.is_many() => self.plan.pairing = Pairing::WholeRow,
-            true => {
-                let side = if from_source { "source" } else { "target" };
-                return Err(failure!("the {side} has no primary key to pair the rows by")
-                    .with_hint("name the key: identified by …"));
-            }
-            false => {}
-        }
-        Ok(key
-            .iter()
-            .enumerate()
-            .filter(|(i, column)| !key[..*i].contains(column))
-            .map(|(_, column)| *column)
-            .collect())
-    }
-
-    /// A blank file gets its columns as a new one does.
-    fn adds_columns(&self) -> bool {
-        self.plan.creates
-            || self.sync.clauses.add_columns
-            || self.inputs.target.iter().all(|target| target.visible().next().is_none())
-    }
-
-    fn add_columns(&mut self, key: &[usize]) -> Result<()> {
-        let (row, within) = (&self.inputs.row, &self.sync.clauses.within);
-        if !self.adds_columns() {
-            return Ok(());
-        }
-        let is_written = |i: &usize| {
-            let name = &row.table.fields[*i].name;
-            key.contains(i) || self.takes(Operation::Insert, name) || self.takes(Operation::Update, name)
-        };
-        let mut wanted: Vec<_> =
-            row.table.visible().filter(is_written).map(|i| (row.settled[i].clone(), key.contains(&i))).collect();
-        if self.plan.creates {
-            for (assignment, value) in within.iter().zip(&self.inputs.within).rev() {
-                let (name, mut profile) =
-                    (column_name(&assignment.name, self.scope)?, Profile::new(&Field::new("", Type::Any), false));
-                profile.observe(&Arc::new(Column::repeat(value.get(), 1)));
-                wanted.retain(|(field, _)| field.name.to_lowercase() != name.to_lowercase());
-                wanted.insert(0, (profile.finish(false).named(name), true));
-            }
-            wanted.extend(self.inputs.set_fields.iter().map(|field| (field.clone(), false)));
-        }
-        let indexed = row.table.foreign_keys.iter().flat_map(|key| &key.columns).cloned();
-        let indexed: Vec<_> = indexed
-            .chain(row.table.uniques.iter().flat_map(|unique| row.table.names_of(&unique.columns)))
-            .filter(|_| self.is_many())
-            .collect();
-        for (source, is_key) in wanted {
-            let is_known = |field: &Field| {
-                field.name == source.name
-                    || (!self.plan.creates && field.name.to_lowercase() == source.name.to_lowercase())
-            };
-            if self.plan.target.fields.iter().any(|field| !field.hidden && is_known(field)) {
-                continue;
-            }
-            let key_width = if is_key { key.len() + within.len() } else { usize::from(indexed.contains(&source.name)) };
-            let nullable = source.nullable || !self.plan.creates || !self.is_many();
-            let target = &mut self.plan.target;
-            if self.plan.creates && is_key {
-                target.primary_key.push(target.fields.len());
-            }
-            // The hidden columns stay last, as they will be in the table itself.
-            let place = target.visible().count();
-            target.address.iter_mut().filter(|column| **column >= place).for_each(|column| *column += 1);
-            target.fields.insert(place, Field { nullable, ..self.inputs.dialect.adopt(&source, key_width) });
-            self.plan.added.push(place);
-        }
-        if self.plan.creates {
-            let target = &mut self.plan.target;
-            let rank =
-                |column: &usize| key.iter().position(|i| row.table.fields[*i].name == target.fields[*column].name);
-            let mut ordered = target.primary_key.clone();
-            ordered.sort_by_key(rank);
-            target.primary_key = ordered;
-        }
-        Ok(())
-    }
-
-    fn pair_columns(&mut self, key: &[usize]) -> Result<()> {
-        let (row, clauses) = (&self.inputs.row, &self.sync.clauses);
-        for (assignment, value) in clauses.within.iter().zip(&self.inputs.within) {
-            let target = find_column(&assignment.name, &self.plan.target.fields, "the target", self.scope)?;
-            let field = &self.plan.target.fields[target];
-            let value = constant_for(value, field).map_err(|error| error.at(&assignment.value.span))?;
-            let conversion = Conversion::exact(field, field);
-            self.plan.within.push((target, value.clone()));
-            self.plan.pairs.push(Pair {
-                origin: Origin::Constant(value),
-                target,
-                conversion,
-                reading: None,
-                inserted: true,
-                updated: false,
-                compared: false,
-            });
-        }
-        let mut unpaired = Vec::new();
-        for source in row.table.visible() {
-            let name = &row.table.fields[source].name;
-            // Of two source columns that differ only in case, the exact one wins.
-            let target = self
-                .plan
-                .target
-                .position(name)
-                .filter(|target| row.table.position(&self.plan.target.fields[*target].name) == Some(source));
-            match target {
-                Some(_) if self.is_within(name) => {}
-                Some(target) => {
-                    let pair = self.pair(source, target, key.contains(&source));
-                    self.plan.pairs.extend(pair);
-                }
-                None if key.contains(&source) || !self.would_be_lost(source) => {}
-                None => unpaired.push(format!("\"{name}\"")),
-            }
-        }
-        for assignment in &clauses.map {
-            let name = column_name(&assignment.name, self.scope)?;
-            let helps =
-                self.late_sql().chain(&clauses.filter).chain(&clauses.deleted_when).any(|sql| refers_to(sql, &name));
-            if !helps && !self.names(&clauses.key, &name) && !self.is_resolved_by(&name) {
-                find_column(&assignment.name, &self.plan.target.fields, "the target", self.scope)?;
-            }
-        }
-        if !row.table.names().any(|name| self.plan.target.position(name).is_some()) {
-            let list = |table: &Table| table.names().take(8).collect::<Vec<_>>().join(", ");
-            return Err(failure!("the source and the target have no column in common").with_hint(format!(
-                "the source has {}; the target has {}",
-                list(&row.table),
-                list(&self.plan.target)
-            )));
-        }
-        if !unpaired.is_empty() {
-            self.plan.warnings.push(format!(
-                "{} has no column {}, so that is not synced; see \"all except\" and \"add columns\"",
-                self.plan.target.name,
-                unpaired.join(", ")
-            ));
-        }
-        Ok(())
-    }
-
-    fn is_resolved_by(&self, name: &str) -> bool {
-        matches!(&self.sync.clauses.resolve, Some(Resolve::Column { column, .. }) if self.names(std::slice::from_ref(column), name))
-    }
-
-    /// Whether nothing in the statement shows that the user knows of a source column that the target lacks.
-    fn would_be_lost(&self, source: usize) -> bool {
-        let name = &self.inputs.row.table.fields[source].name;
-        let is_excepted = self.sync.actions.iter().flatten().any(|action| self.names(&action.all_except, name));
-        let is_mapped = self.inputs.row.mapped[source]
-            || self.sync.clauses.map.iter().any(|assignment| refers_to(&assignment.value, name));
-        !is_excepted && !is_mapped && (self.sync.has(Operation::Insert) || self.sync.has(Operation::Update))
-    }
-
-    fn pair(&mut self, source: usize, target: usize, is_source_key: bool) -> Option<Pair> {
-        let (row, table) = (&self.inputs.row, &self.plan.target);
-        let (name, stored) = (&table.fields[target].name, table.fields[target].clone());
-        let is_key = (is_source_key && self.plan.pairing == Pairing::Key)
-            || (self.plan.pairing == Pairing::WholeRow && !stored.generated);
-        let is_own_id = table.primary_key.contains(&target) && !is_key && !row.mapped[source];
-        let is_set = |action: &Action| {
-            action.set.iter().any(|assignment| self.names(std::slice::from_ref(&assignment.name), name))
-        };
-        let is_ignored = self.sync.actions[..2]
-            .iter()
-            .flatten()
-            .any(|action| self.names(&action.ignore_changes, name) || is_set(action));
-
-        let inserted = !stored.generated
-            && self.takes(Operation::Insert, name)
-            && !(is_own_id && self.plan.pairing == Pairing::Partner);
-        let is_updatable = !stored.generated && !is_key && !is_own_id;
-        let updated = is_updatable && self.takes(Operation::Update, name);
-        let compared = is_updatable
-            && !is_ignored
-            && if self.sync.has(Operation::Update) { updated } else { inserted || !self.sync.has(Operation::Insert) };
-        if !(is_key || inserted || updated || compared)
-            || (self.plan.pairing == Pairing::WholeRow && !inserted && self.sync.has(Operation::Insert))
-        {
-            return None;
-        }
-        // A text file takes the source's types.
-        let is_untyped = stored.storage.notation().is_some();
-        let mut field = stored.clone();
-        if is_untyped {
-            field.ty = self.inputs.dialect.adopt(&row.settled[source], 0).ty;
-            if let Some(notation) = field.storage.notation_mut() {
-                notation.point_by_default = true;
-            }
-        }
-        let reading = is_untyped.then(|| Conversion::new(&Field { ty: stored.ty, ..field.clone() }, &field));
-        let conversion = Conversion::new(&row.table.fields[source], &field);
-        self.plan.target.fields[target] = field;
-        Some(Pair { origin: Origin::Column(source), target, conversion, reading, inserted, updated, compared })
     }
 
     fn plan_actions(&mut self) -> Result<()> {
@@ -422,55 +197,6 @@ impl Planner<'_> {
         Ok(())
     }
 
-    fn choose_key(&mut self, key: &[usize]) -> Result<()> {
-        let (row, plan) = (&self.inputs.row.table, &mut self.plan);
-        if plan.pairing == Pairing::Partner {
-            plan.carried = key.to_vec();
-            plan.key = key
-                .iter()
-                .filter_map(|column| Some((row.fields[*column].name.clone(), plan.carried_place(*column)?)))
-                .collect();
-            plan.identity = plan.target.primary_key.clone();
-            return Ok(());
-        }
-        let pair_of = |column: &usize| {
-            plan.pairs.iter().position(|pair| matches!(pair.origin, Origin::Column(own) if own == *column))
-        };
-        let pairs: Vec<_> = if plan.pairing == Pairing::WholeRow {
-            row.visible().filter_map(|i| pair_of(&i)).collect()
-        } else {
-            key.iter().filter_map(pair_of).collect()
-        };
-        if pairs.len() < key.len() {
-            bail!("the key does not name one column on each side");
-        }
-        for pair in pairs.iter().map(|index| &plan.pairs[*index]) {
-            let field = &plan.target.fields[pair.target];
-            let is_set = plan.actions.iter().flatten().any(|action| action.set.contains(&pair.target));
-            if is_set || (plan.has(Operation::Insert) && !pair.inserted && !field.generated) {
-                bail!(
-                    "the key column \"{}\" has to be written as it is, or the row would not be found again",
-                    field.name
-                );
-            }
-        }
-        plan.key =
-            pairs.iter().map(|index| (plan.target.fields[plan.pairs[*index].target].name.clone(), index + 1)).collect();
-        plan.identity = plan
-            .within
-            .iter()
-            .map(|(column, _)| *column)
-            .chain(pairs.iter().map(|index| plan.pairs[*index].target))
-            .collect();
-        plan.target_uniqueness = uniqueness(&plan.target, &plan.identity);
-        if pairs.iter().all(|index| plan.pairs[*index].conversion.keeps_distinct())
-            && !key.iter().any(|column| self.inputs.row.mapped[*column])
-        {
-            plan.source_uniqueness = uniqueness(row, key);
-        }
-        Ok(())
-    }
-
     fn choose_reads(&mut self) -> Result<()> {
         let (row, clauses, target) = (&self.inputs.row.table, &self.sync.clauses, &self.plan.target);
         if let Some(Resolve::Column { column, .. }) = &clauses.resolve {
@@ -519,13 +245,5 @@ impl Planner<'_> {
             bail!("\"update first\" needs a primary key to tell which row is the first");
         }
         Ok(())
-    }
-}
-
-fn uniqueness(table: &Table, columns: &[usize]) -> Uniqueness {
-    match table.unique_keys().any(|key| key.iter().all(|column| columns.contains(column))) {
-        _ if table.is_unique(columns) => Uniqueness::Proven,
-        true => Uniqueness::UnlessNull,
-        false => Uniqueness::Unknown,
     }
 }

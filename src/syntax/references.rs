@@ -124,7 +124,7 @@ pub fn find_references(tokens: &Tokens, start: usize) -> Result<Vec<Reference>> 
             }
             Some(Kind::Symbol(')' | ']' | '}')) => level = outer.pop().unwrap_or_default(),
             Some(Kind::Symbol(',')) => expects_table = level.in_from,
-            _ if !is_keyword => {}
+            _ if !is_keyword || (outer.is_empty() && tokens.is(0, "copy")) => {}
             _ if tokens.is(i, "from") && !level.is_arguments && !tokens.is(i.wrapping_sub(1), "distinct") => {
                 (level.in_from, expects_table) = (true, true)
             }

@@ -43,8 +43,8 @@ pub(super) fn nearest(ty: &Type) -> (Type, String) {
         Type::Int { bits, signed } => {
             return match u32::from(bits) + u32::from(!signed) {
                 ..=16 => (Type::int(16), "smallint".into()),
-                ..=32 => (Type::int(32), "integer".into()),
-                ..=64 => (Type::BIGINT, "bigint".into()),
+                17..=32 => (Type::int(32), "integer".into()),
+                33..=64 => (Type::BIGINT, "bigint".into()),
                 _ => nearest(&Type::Decimal { precision: if bits > 64 { 39 } else { 20 }, scale: 0 }),
             };
         }

@@ -23,7 +23,7 @@ fn take_group(cursor: &mut Cursor, key: &[u8]) -> Result<Vec<Row>> {
 
 /// How the values of `resolve by` are to be read, so that `10` in a file is more than `9`.
 pub(super) fn ranking(field: &Field, place: usize, rows: &Spool) -> Result<Conversion> {
-    let settled = Settling::ForMixedTable.apply(&[(place, field)], rows)?.remove(0);
+    let settled = Settling::MixedTable.apply(&[(place, field)], rows)?.remove(0);
     Ok(Conversion::exact(field, &Field::new("", settled.ty)))
 }
 

@@ -78,11 +78,13 @@ fn query(plan: &Plan, source: &str) -> (String, Vec<Field>) {
     let list = |fields: &[&Field], name: &dyn Fn(usize, &Field) -> String| {
         fields.iter().enumerate().map(|(i, field)| as_read(field, name(i, field))).collect::<Vec<_>>().join(", ")
     };
+    // With a sort at its end, the join runs on all threads; streamed, it would wait for us.
     let sql = format!(
         "select {}, s.syncql_new, {}, t.h is not null
         from (select *, true as syncql_new from {source}) s
         full join (select {kept} hash({seed}{old_hash}) as h from {} t) t on {}
-        where s.syncql_new is null or t.h is null or hash({seed}{new_hash}) <> t.h",
+        where s.syncql_new is null or t.h is null or hash({seed}{new_hash}) <> t.h
+        order by 1",
         list(&new, &|_, field| format!("s.{}", Duckdb.quote(&field.name))),
         list(&old, &|i, _| format!("t.o{i}")),
         Duckdb.table(&plan.target.name),

@@ -53,11 +53,8 @@ impl Job<'_> {
             has_none && !statement.explain && !transform.mapped.contains(column)
         };
         let untyped: Vec<_> = source.table.visible().filter(needs_type).collect();
-        let settling = if is_text_file || dialect.family() == Family::Sqlite {
-            Settling::ForMixedTable
-        } else {
-            Settling::ForTable
-        };
+        let settling =
+            if is_text_file || dialect.family() == Family::Sqlite { Settling::MixedTable } else { Settling::Table };
         let mut settled = transform.row.fields.clone();
         untyped.iter().zip(source.settle(&untyped, settling)?).for_each(|(column, field)| settled[*column] = field);
 

@@ -6,6 +6,7 @@
 //! target ─────────────  rows ┘
 //! ```
 
+mod baseline;
 mod duplicates;
 mod in_place;
 mod job;

@@ -41,7 +41,7 @@ pub(super) fn settling_for(name: &str, expressions: &[&Sql]) -> Settling {
         (0..tokens.len())
             .any(|i| tokens.is_symbol(i + 1, '.') && tokens.name(i).is_some_and(|own| own.eq_ignore_ascii_case(name)))
     };
-    if expressions.iter().any(is_dotted) { Settling::ForDots } else { Settling::ForQuery }
+    if expressions.iter().any(is_dotted) { Settling::Dots } else { Settling::Query }
 }
 
 impl Transform {
@@ -69,7 +69,7 @@ impl Transform {
             let settled = match () {
                 () if sync.explain => unread(field),
                 () if presumes
-                    && settling == Settling::ForQuery
+                    && settling == Settling::Query
                     && let Some(declared) = source.presume(column)? =>
                 {
                     has_presumed = true;
