@@ -136,6 +136,14 @@ impl Conversion {
                 Err(_) if matches!(self.mode, Mode::RoundOrKeep | Mode::ExactOrKeep) => {
                     converted.push(storage::keep(self, value, &mut stored));
                 }
+                // Programs that quote every field write NULL so, and in such a column it can mean nothing else.
+                Err(_)
+                    if value == Value::Text("")
+                        && self.mode == Mode::Round
+                        && matches!(self.from.storage, Storage::Text(_)) =>
+                {
+                    converted.push(Value::Null);
+                }
                 Err(misfit) => {
                     report(row, misfit.into_error(&self.to, value));
                     converted.push(Value::Null);

@@ -73,6 +73,7 @@ pub fn day_first_evidence(text: &str) -> Option<bool> {
 }
 
 fn read_spelled(text: &str, day_first: Option<bool>) -> Result<Moment, Box<Misfit>> {
+    let day_first = day_first.or_else(|| day_first_evidence(text));
     let read = match (year_last(text), day_first) {
         (Some((a, b, _)), None) if a != b => {
             let reason = "is ambiguous: the file does not show whether the day or the month comes first";

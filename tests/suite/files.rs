@@ -17,6 +17,7 @@ fn a_file_as_people_save_it_reads_as_a_clean_one() {
         .flat_map(u16::to_le_bytes)
         .collect();
     let texts = [
+        "\"id\",\"zip\",\"price\",\"day\"\n\"1\",\"00123\",\"1234.50\",\"2026-01-31\"\n\"2\",\"\",\"\",\"2026-02-01\"\n",
         "id,zip,price,day\n1,00123,1234.50,2026-01-31\n2,\"\",,2026-02-01",
         "sep=;\r\nID; Zip ;price;day;\r\n1;00123;1.234,50;31.01.2026;\r\n;;;;\r\n2;\"\";;01.02.2026;\r\n",
         "Prices,,,\nExported,today\n\nid,zip,price,day\r1,00123,\"1,234.50\",1/31/2026\r\r2,\"\",,2/1/2026\r",

@@ -48,13 +48,17 @@ pub(super) fn tables(link: &mut DuckdbLink, schema: Option<&str>) -> Result<Vec<
 
 pub(super) fn describe(link: &mut DuckdbLink, name: &TableName) -> Result<Option<Table>> {
     // Asking for a table that is not there would end the transaction, and `duckdb_columns` binds every view.
-    let sql = format!(
-        "select schema_name, table_name, sql, index_count from duckdb_tables() where {0}
-        union all select schema_name, table_name, null, 0
-        from (select *, view_name as table_name from duckdb_views() where not internal) where {0}",
+    let tables =
+        format!("select schema_name, table_name, sql, index_count from duckdb_tables() where {}", is_table(name));
+    let views = format!(
+        "select schema_name, table_name, '', 0
+        from (select *, view_name as table_name from duckdb_views() where not internal) where {}",
         is_table(name)
     );
-    let Some([schema, name, definition, indexes]) = rows(link, &sql)?.pop() else { return Ok(None) };
+    let found = rows(link, &tables)?
+        .pop()
+        .map_or_else(|| rows(link, &views).map(|mut views| views.pop()), |table| Ok(Some(table)))?;
+    let Some([schema, name, definition, indexes]) = found else { return Ok(None) };
     let mut table = Table::new(TableName { schema: (schema != "main").then_some(schema), name }, Vec::new());
     for [name, native, nullable, _, default] in rows(link, &format!("describe {}", Duckdb.table(&table.name)))? {
         table.fields.push(Field {

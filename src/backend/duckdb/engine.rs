@@ -53,6 +53,8 @@ impl Engine {
             .with("autoinstall_known_extensions", "false")?
             .with("autoload_known_extensions", "false")?
             .with("enable_external_file_cache", "false")?
+            // Files are local, and reading ahead only costs memory and time.
+            .with("async_threads", "0")?
             .with("memory_limit", MEMORY_LIMIT)?
             .with("temp_directory", spill_folder.to_string_lossy())?;
         let connection = Connection::open_in_memory_with_flags(config)?;

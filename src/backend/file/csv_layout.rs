@@ -97,7 +97,9 @@ impl Layout {
         (layout.newline, layout.quotes_all) =
             (ending.unwrap_or("\n"), sample.all_quoted[first..].iter().all(|all| *all));
         layout.header = if options.has_no_header { Vec::new() } else { sample.rows[first].clone() };
-        let is_spaced = |row: &Row| row.iter().skip(1).all(|cell| cell.is_empty() || cell.starts_with(' '));
+        let was_quoted = |cell: &String| cell.contains([char::from(layout.delimiter), '"', '\n']);
+        let is_spaced =
+            |row: &Row| row.iter().skip(1).all(|cell| cell.is_empty() || cell.starts_with(' ') || was_quoted(cell));
         layout.is_spaced = layout.header.len() > 1
             && layout.header[1].starts_with(' ')
             && sample.rows.len() > data

@@ -186,7 +186,7 @@ impl Format for Json {
                     Ok(())
                 }
             })?;
-        } else if self.source.kind == Kind::Json && self.source.path.metadata()?.len() > 0 {
+        } else if self.source.kind == Kind::Json {
             bail!("the file holds no JSON");
         }
         self.columns = columns;

@@ -11,7 +11,7 @@ use socket2::{Domain, SockAddr, Socket, TcpKeepalive, Type};
 
 use super::settings::{Settings, SslMode};
 use super::tls;
-use super::wire::{Reader, Stream, Wire, server_error};
+use super::wire::{Reader, Wire, server_error};
 use crate::backend::link::KEEPALIVE;
 use crate::model::{Result, bail, failure};
 
@@ -39,7 +39,7 @@ fn open_socket(settings: &Settings) -> io::Result<Socket> {
     Err(last_error)
 }
 
-fn secure(mut socket: Socket, settings: &Settings) -> Result<Box<dyn Stream>> {
+fn secure(mut socket: Socket, settings: &Settings) -> Result<Wire> {
     let (mut request, mut answer) = (BytesMut::new(), [0]);
     frontend::ssl_request(&mut request);
     socket.write_all(&request).and_then(|()| socket.read_exact(&mut answer)).map_err(super::wire::lost)?;
@@ -47,9 +47,9 @@ fn secure(mut socket: Socket, settings: &Settings) -> Result<Box<dyn Stream>> {
         [b'S'] => {
             let mut client = tls::client(settings)?;
             client.complete_io(&mut socket).map_err(|error| failure!("TLS: {error}"))?;
-            Ok(Box::new(rustls::StreamOwned::new(client, socket)))
+            Ok(Wire::new(Box::new(rustls::StreamOwned::new(client, socket)), false))
         }
-        [b'N'] if settings.ssl_mode < SslMode::Require => Ok(Box::new(socket)),
+        [b'N'] if settings.ssl_mode < SslMode::Require => Ok(Wire::new(Box::new(socket), true)),
         [b'N'] => bail!("the server does not offer TLS, which sslmode demands"),
         _ => bail!("the server does not speak PostgreSQL's protocol"),
     }
@@ -61,7 +61,7 @@ pub(super) fn connect(settings: &Settings) -> Result<(Wire, (i32, i32))> {
     let attempt = |with_tls| {
         let socket = open_socket(settings)?;
         let control = socket.try_clone()?;
-        let mut wire = Wire::new(if with_tls { secure(socket, settings)? } else { Box::new(socket) });
+        let mut wire = if with_tls { secure(socket, settings)? } else { Wire::new(Box::new(socket), true) };
         let key = log_in(&mut wire, settings)?;
         control.set_read_timeout(None)?;
         Ok((wire, key))

@@ -1,12 +1,17 @@
 //! Frames the messages of a connection.
 
 use std::io::{self, Read, Write};
+use std::time::Duration;
 
 use bytes::BytesMut;
 
 use crate::model::{Error, ErrorKind, Result, failure};
 
 const BUFFER_BYTES: usize = 256 << 10;
+/// A long answer is read in fewer, larger pieces by pausing this long whenever it has been caught up with.
+/// That spares the server waking us for each 8 kB that it sends.
+const PAUSE: Duration = Duration::from_micros(400);
+const LONG_ANSWER_BYTES: usize = 1 << 20;
 /// The server never sends a longer message.
 const MAX_MESSAGE_BYTES: usize = 1 << 30;
 
@@ -18,7 +23,11 @@ pub(super) struct Wire {
     stream: Box<dyn Stream>,
     buffer: Vec<u8>,
     start: usize,
+    /// TLS hands out one small record at a time, which says nothing of how much is waiting.
+    is_plain: bool,
     end: usize,
+    /// Of the present answer.
+    received: usize,
     /// Messages that `flush` will send.
     pub out: BytesMut,
     pub broken: bool,
@@ -36,13 +45,23 @@ pub(super) fn malformed() -> Error {
 }
 
 impl Wire {
-    pub fn new(stream: Box<dyn Stream>) -> Self {
-        Self { stream, buffer: vec![0; BUFFER_BYTES], start: 0, end: 0, out: BytesMut::new(), broken: false }
+    pub fn new(stream: Box<dyn Stream>, is_plain: bool) -> Self {
+        Self {
+            stream,
+            buffer: vec![0; BUFFER_BYTES],
+            start: 0,
+            is_plain,
+            end: 0,
+            received: 0,
+            out: BytesMut::new(),
+            broken: false,
+        }
     }
 
     pub fn flush(&mut self) -> Result<()> {
         let sent = self.stream.write_all(&self.out).and_then(|()| self.stream.flush());
         self.out.clear();
+        self.received = 0;
         self.broken |= sent.is_err();
         sent.map_err(lost)
     }
@@ -68,6 +87,9 @@ impl Wire {
     }
 
     fn read(&mut self, bytes: usize) -> Result<()> {
+        if self.received > LONG_ANSWER_BYTES && self.end < self.buffer.len() / 4 && self.is_plain {
+            std::thread::sleep(PAUSE);
+        }
         self.buffer.copy_within(self.start..self.end, 0);
         (self.start, self.end) = (0, self.end - self.start);
         while self.end < bytes {
@@ -76,7 +98,7 @@ impl Wire {
             }
             match self.stream.read(&mut self.buffer[self.end..]) {
                 Ok(0) => return Err(lost(io::ErrorKind::UnexpectedEof.into())),
-                Ok(count) => self.end += count,
+                Ok(count) => (self.end, self.received) = (self.end + count, self.received + count),
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
                 Err(error) => return Err(lost(error)),
             }
