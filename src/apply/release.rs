@@ -9,7 +9,7 @@ use super::step::Step;
 use crate::backend::Database;
 use crate::convert::{Conversion, format_uuid};
 use crate::model::time::{DAY, SECOND, parse_timestamp};
-use crate::model::{Batch, Column, Family, Field, Length, Number, Operation, Result, Type, Value, failure};
+use crate::model::{Batch, Column, Family, Field, ForeignKey, Length, Number, Operation, Result, Type, Value, failure};
 use crate::plan::Plan;
 use crate::spill::Spool;
 
@@ -169,6 +169,11 @@ impl Spare {
     fn new(database: &Database, changes: &Changes, column: usize) -> Result<Self> {
         let (target, dialect) = (&changes.plan.target, database.dialect());
         let mut spare = Self { column, field: target.fields[column].clone(), highest: 0 };
+        // A NULL would cascade into the rows that refer to this one, and never come back.
+        let is_referred_to =
+            |key: &ForeignKey| target.positions(&key.parent_columns).is_none_or(|columns| columns.contains(&column));
+        spare.field.nullable &=
+            !(database.driver.exists() && database.link()?.referrers(&target.name)?.iter().any(is_referred_to));
         if suitability(&spare.field) == 2 {
             let highest = database.link()?.fetch(
                 &format!("select max({}) from {}", dialect.quote(&spare.field.name), dialect.table(&target.name)),

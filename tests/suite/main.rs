@@ -5,6 +5,7 @@ mod conformance;
 mod connections;
 mod files;
 mod model;
+mod safety;
 mod scripts;
 mod servers;
 mod support;

@@ -8,7 +8,7 @@ use crate::exec::Context;
 use crate::exec::evaluator::{Evaluator, INPUT, ROW, explain_unknown, with_plain_names};
 use crate::exec::settle::{Settling, into_engine, unread};
 use crate::exec::source::Source;
-use crate::model::{Batch, Column, Error, Field, Result, Table, Type, failure};
+use crate::model::{Batch, Column, Error, Field, Result, Table, Type, Value, failure};
 use crate::plan::{Plan, find_column};
 use crate::syntax::Sql;
 use crate::syntax::ast::{Sync, TableKind};
@@ -42,6 +42,22 @@ pub(super) fn settling_for(name: &str, expressions: &[&Sql]) -> Settling {
             .any(|i| tokens.is_symbol(i + 1, '.') && tokens.name(i).is_some_and(|own| own.eq_ignore_ascii_case(name)))
     };
     if expressions.iter().any(is_dotted) { Settling::Dots } else { Settling::Query }
+}
+
+/// An error that no longer quotes a value, as `map` may be there to mask it.
+fn without(error: Error, value: Value) -> Error {
+    let text = value.to_string();
+    let mut message = [value.quoted(), format!("\"{text}\"")].iter().filter(|_| !value.is_null()).fold(
+        error.to_string(),
+        |message, quoted| {
+            if quoted.starts_with(['\'', '"']) { message.replace(quoted, "'…'") } else { message }
+        },
+    );
+    // Anything shorter would be found in the message's own words.
+    if text.len() > 3 {
+        message = message.replace(&text, "…");
+    }
+    Error::new(message).of_kind(error.kind())
 }
 
 impl Transform {
@@ -150,10 +166,14 @@ impl Transform {
         };
         let inputs: Vec<_> = all.iter().map(input).collect();
         for (batch, evaluated) in all.iter_mut().zip(evaluator.evaluate(&inputs, tolerance)?) {
+            let replaced: Vec<_> = self.mapped.iter().filter_map(|column| batch.columns[*column].clone()).collect();
+            let mask = |(row, error): (usize, Error)| {
+                (row, replaced.iter().fold(error, |error, column| without(error, column.get(row))))
+            };
+            batch.failures = evaluated.failures.into_iter().map(mask).collect();
             let mut values = evaluated.values.columns.into_iter();
             self.mapped.iter().for_each(|column| batch.columns[*column] = values.next());
             batch.conditions = self.conditions.map(|is_given| is_given.then(|| values.next()).flatten());
-            batch.failures = evaluated.failures;
         }
         Ok(all)
     }
