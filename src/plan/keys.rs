@@ -3,7 +3,7 @@
 use super::names::{column_name, find_column};
 use super::planner::Planner;
 use super::{Origin, Pairing, Uniqueness};
-use crate::model::{Operation, Result, Table, bail, failure};
+use crate::model::{Family, Operation, Result, Table, bail, failure};
 
 impl Planner<'_> {
     /// The key as columns of the source. Empty if rows are compared whole.
@@ -19,7 +19,10 @@ impl Planner<'_> {
                 key.push(find_column(path, &row.fields, "the source", self.scope)?);
             }
         }
-        let from_source = self.plan.creates
+        // A file cannot keep the key that it was created with.
+        let is_file = self.inputs.dialect.family() == Family::File;
+        let from_source = is_file
+            || self.plan.creates
             || self.plan.pairing == Pairing::Partner
             || (self.is_many() && target.primary_key.is_empty());
         if self.sync.clauses.key.is_empty() {

@@ -96,3 +96,12 @@ fn the_console_survives_errors_and_keeps_no_password() {
     let history = std::fs::read_to_string(folder.path().join(".local/share/syncql/history")).unwrap();
     assert!(history.contains("select 6\\n* 7;") && !history.contains("hunter2"), "{history}");
 }
+
+#[test]
+fn a_dry_run_stages_in_memory_but_runs_no_logic() {
+    let script = "create table log (id int);
+        sync (select 1 as id) to t with insert after begin insert into log values (1); end identified by id;
+        select (select count(*) from t) as staged, (select count(*) from log) as logged";
+    let (status, out, _) = call(TempDir::new().unwrap().path(), &["--check", "--format", "csv"], script);
+    assert!(status == 0 && out.ends_with("staged,logged\n1,0\n"), "{out}");
+}

@@ -74,3 +74,10 @@ fn a_pattern_reads_all_its_files_by_column_name() {
     bench.file("part3.csv", "id\n3\n");
     bench.fails(&format!("sync {pattern} to t@a"), &["part3.csv has no column"]);
 }
+
+#[test]
+fn a_file_is_paired_by_the_key_of_its_source() {
+    let mut bench = prices();
+    bench.run("insert into t@a (id) values (1)");
+    assert_eq!(bench.settles(&format!("sync t@a to '{}'", bench.path("f.jsonl").display())), [1, 0, 0]);
+}

@@ -19,7 +19,7 @@ use crate::syntax::ast::OnMatch;
 const BATCHES_AHEAD: usize = 20;
 
 /// The batches that `read` makes on another thread, ending in its error if it has one.
-fn stream<'scope>(
+pub(super) fn stream<'scope>(
     scope: &'scope Scope<'scope, '_>,
     read: impl FnOnce(Sink) -> Result<()> + Send + 'scope,
 ) -> impl Iterator<Item = Result<Batch>> {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::Normalizer;
+use super::pairing::stream;
 use super::tally::{Tally, describe_key};
 use super::transform::{Transform, Transformed};
 use crate::backend::{Database, Filter, Scan};
@@ -75,10 +76,18 @@ impl NewRows<'_> {
             }
             Ok(())
         };
-        source.read(&reads, &mut |batch| {
+        let mut take = |batch: Batch| {
             waiting.extend((batch.rows > 0).then_some(batch));
             if waiting.len() < group { Ok(()) } else { flush(std::mem::take(&mut waiting)) }
-        })?;
+        };
+        // Where converting or evaluating costs as much as reading, each gets a thread.
+        if group > 1 || source.table.fields.iter().any(|field| field.storage.notation().is_some()) {
+            std::thread::scope(|scope| {
+                stream(scope, |sink| source.read(&reads, sink)).try_for_each(|batch| take(batch?))
+            })?;
+        } else {
+            source.read(&reads, &mut take)?;
+        }
         flush(waiting)?;
         check.finish("source", "resolve by <column> prefer maximum value")
     }

@@ -159,13 +159,14 @@ impl Job<'_> {
         let quotas: Vec<Quotas> =
             self.legs[range.clone()].iter().map(|leg| Operation::ALL.map(|operation| quota(leg, operation))).collect();
 
+        let runs_logic = writes && !self.cx.dry_run;
         let (rejected, mut tables) = (RefCell::default(), Vec::new());
         let mut hooks =
             JobHooks { cx: self.cx, plans: Vec::new(), tallies: Vec::new(), logic: Vec::new(), rejected: &rejected };
         for Leg { plan, tally, changes, .. } in &mut self.legs[range.clone()] {
             let (plan, mut logic) = (&*plan, <[Logic; 3]>::default());
             for (index, action) in
-                plan.statement.actions.iter().enumerate().filter(|(index, _)| writes && !changes[*index].is_empty())
+                plan.statement.actions.iter().enumerate().filter(|(index, _)| runs_logic && !changes[*index].is_empty())
             {
                 logic[index] = Logic::compile(hooks.cx, action.as_ref().map_or(&[], |action| &action.logic))?;
             }
