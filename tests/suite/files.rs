@@ -81,3 +81,19 @@ fn a_file_is_paired_by_the_key_of_its_source() {
     bench.run("insert into t@a (id) values (1)");
     assert_eq!(bench.settles(&format!("sync t@a to '{}'", bench.path("f.jsonl").display())), [1, 0, 0]);
 }
+
+#[test]
+fn a_file_can_be_either_side_of_a_named_sync_both_ways() {
+    for template in ["FILE and t@a", "t@a and FILE"] {
+        let mut bench = Bench::new(&[Backend::Sqlite]);
+        bench.run("create table t@a (id integer primary key, v text); insert into t@a values (3, 'c'), (4, 'd')");
+        let file = bench.file("f.csv", "id,v\n1,a\n2,b\n");
+        let sync = format!("sync {} {ALL} named pair", template.replace("FILE", &file));
+        assert_eq!(bench.settles(&sync), [4, 0, 0]);
+        bench.file("f.csv", "id,v\n1,a\n2,b\n3,edited\n");
+        bench.run("update t@a set v = 'too' where id = 1; delete from t@a where id = 2");
+        assert_eq!(bench.settles(&sync), [0, 2, 2]);
+        assert_eq!([bench.table(&file), bench.table("t@a")], ["1|too; 3|edited"; 2]);
+        assert_eq!(bench.sync(&format!("reset sync pair all; delete from t@a where id = 1; {sync}")), [1, 0, 0]);
+    }
+}

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use super::job::Job;
 use super::leg::Leg;
 use super::two_way::{LEFT, RIGHT};
-use crate::backend::Access;
+use crate::backend::{Access, Database};
 use crate::diff::{Check, Comparison, diff};
 use crate::model::{Batch, Column, Result, Value};
 use crate::spill::{Cursor, Spool, SpoolWriter};
@@ -29,8 +29,10 @@ pub(super) struct Baseline {
 
 impl Baseline {
     pub fn load(job: &Job, legs: &[Leg]) -> Result<Self> {
-        let mut stores =
-            [Store::open(legs[LEFT].target.database().clone())?, Store::open(legs[RIGHT].target.database().clone())?];
+        // A file's baseline is in the home store, and a file on the left keeps no part of its own.
+        let database_of = |leg: &Leg| Some(leg.target.database().clone()).filter(|_| !leg.target.is_file());
+        let right = database_of(&legs[RIGHT]).map_or_else(|| job.cx.home().map(|home| home.database), Ok)?;
+        let mut stores = [Store::open(database_of(&legs[LEFT]).unwrap_or(right.clone()))?, Store::open(right)?];
         let (right, is_known) = job.memory(&legs[RIGHT], &mut stores[RIGHT])?;
         let left = Memory { id: right.id ^ 1, target: legs[LEFT].target.name.clone(), ..right.clone() };
         let is_fresh = legs.iter().any(|leg| leg.plan.creates);
@@ -114,6 +116,10 @@ impl Baseline {
             right.generation = generation.max(right.generation + 1);
         }
         right.save(right_store)
+    }
+
+    pub fn database(&self) -> &Arc<Database> {
+        &self.stores[RIGHT].database
     }
 
     /// Called once both sides have committed. If this fails, the part stays behind, and no longer counts.

@@ -7,7 +7,7 @@ use super::rules::empty_source;
 use super::tally::Allowance;
 use crate::apply::parents_first;
 use crate::backend::{Access, Transactions};
-use crate::exec::catalog::Located;
+use crate::exec::catalog::{Connection, Located, OWN};
 use crate::exec::output::Rows;
 use crate::exec::source::Source;
 use crate::exec::{Context, listings, plain};
@@ -106,9 +106,13 @@ impl Job<'_> {
     /// What the sync remembers of a leg's target. It starts afresh if that has to be created.
     pub fn memory(&self, leg: &Leg, store: &mut Store) -> Result<(Memory, bool)> {
         let key = leg.plan.key.iter().map(|(name, _)| name.to_lowercase()).collect::<Vec<_>>().join(", ");
+        let target = match leg.target.is_file() {
+            true => TableName::new(leg.target.database().driver.identity()),
+            false => leg.target.name.clone(),
+        };
         let fresh = Memory {
             key_columns: Some(key),
-            ..Memory::new(self.name.as_deref().unwrap_or(""), self.mandate.clone(), leg.target.name.clone())
+            ..Memory::new(self.name.as_deref().unwrap_or(""), self.mandate.clone(), target)
         };
         match fresh.stored(store)?.filter(|_| !leg.plan.creates) {
             Some(stored) if stored.key_columns != fresh.key_columns => Err(failure!(
@@ -245,7 +249,8 @@ pub fn reset(cx: &mut Context, name: &Sql, everything: bool) -> Result<()> {
         bail!("this version of syncql keeps no marks; \"reset sync … all\" forgets pairs and baselines");
     }
     let (wanted, mut found) = (name.resolve(cx)?, false);
-    for connection in listings::with_state(cx) {
+    let home = Connection::new(OWN, cx.home()?.database.driver.clone());
+    for connection in listings::with_state(cx).into_iter().chain([home]) {
         let mut store = Store::open(connection.database.clone())?;
         for memory in
             Memory::all(&mut store)?.iter().filter(|memory| memory.name.to_lowercase() == wanted.to_lowercase())

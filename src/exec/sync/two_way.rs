@@ -11,11 +11,12 @@ use super::pairing::sorted;
 use super::report;
 use super::rows::OldRows;
 use super::tally::describe_key;
+use crate::backend::Access;
 use crate::diff::{Difference, key};
 use crate::exec::catalog::Located;
 use crate::exec::output::Rows;
 use crate::exec::source::Source;
-use crate::model::{Batch, Column, Operation, Result, Value, bail, failure};
+use crate::model::{Batch, Column, Operation, Result, Value, failure};
 use crate::plan::Plan;
 use crate::spill::{Cursor, Spool};
 use crate::syntax::ast::{Path, Resolve};
@@ -144,9 +145,6 @@ impl Job<'_> {
 
     pub(super) fn both_ways(&mut self) -> Result<Rows> {
         let sides = [self.cx.locate(&self.sync.source)?, self.cx.locate(&self.sync.target)?];
-        if self.remembers() && sides.iter().any(Located::is_file) {
-            bail!("a named sync both ways keeps its memory beside the rows, so both sides have to be in databases");
-        }
         sides.iter().try_for_each(|side| self.begin(side))?;
         let mut legs = self.open_both(&sides)?;
         if self.sync.explain {
@@ -200,7 +198,17 @@ impl Job<'_> {
                     received.extend((0..keys.len()).filter(|_| side == LEFT).map(|row| keys.bytes(row).to_vec()));
                 }
             }
-            let legs = self.open_both(&sides)?;
+            // A file shows its new rows only once it is committed and opened again.
+            let mut written = sides.clone();
+            for file in written.iter_mut().filter(|side| side.is_file()) {
+                self.transactions.commit(file.database())?;
+                file.connection.database = file.database().fork();
+            }
+            if sides[RIGHT].is_file() {
+                self.cx.home()?.create()?;
+                self.transactions.begin(baseline.database(), Access::Write)?;
+            }
+            let legs = self.open_both(&written)?;
             let is_open = |key: &[u8]| disagreements.get(key).is_some_and(|disagreement| disagreement.winner.is_some());
             baseline.save(
                 &[self.hashes(&legs, LEFT)?, self.hashes(&legs, RIGHT)?],
@@ -210,6 +218,7 @@ impl Job<'_> {
             )?;
         }
         sides.iter().try_for_each(|side| self.transactions.commit(side.database()))?;
+        baseline.iter().try_for_each(|baseline| self.transactions.commit(baseline.database()))?;
         baseline.iter_mut().filter(|_| sides.iter().all(|side| self.writes(side))).for_each(Baseline::drop_left_part);
         report::result(self)
     }
