@@ -99,7 +99,7 @@ mod tests {
         #[test]
         fn agrees_with_two_maps(source in side(), target in side(), alike: bool, a in 1..90usize, b in 1..90usize) {
             let target = if alike { source.iter().filter(|(key, _)| key % 97 != 0).cloned().collect() } else { target };
-            let comparison = Comparison { checks: vec![Check::Same { column: 2, json: false, ignore_null: false }] };
+            let comparison = Comparison { checks: vec![Check::Same { column: 2, json: false, zeros_alike: false, ignore_null: false }] };
             let found = diff(&mut batches(&source, a), &mut batches(&target, b), &comparison).unwrap();
 
             let (new, old) = (BTreeMap::from_iter(source), BTreeMap::from_iter(target));

@@ -5,7 +5,7 @@ use crate::model::{Batch, Column, Scalar, Value, json};
 #[derive(Clone, Debug)]
 pub enum Check {
     /// This column, at the same position on both sides, must hold the same value.
-    Same { column: usize, json: bool, ignore_null: bool },
+    Same { column: usize, json: bool, zeros_alike: bool, ignore_null: bool },
     /// This source column must be NULL: it flags the rows that the rules have to see.
     Unflagged { column: usize },
     /// This target column must not carry the mark of a soft delete: the given value, or else any value.
@@ -15,10 +15,11 @@ pub enum Check {
 impl Check {
     pub fn passes(&self, (source, source_row): (&Batch, usize), (target, target_row): (&Batch, usize)) -> bool {
         match self {
-            &Self::Same { column, json, ignore_null } => {
+            &Self::Same { column, json, zeros_alike, ignore_null } => {
                 let (new, old) = (&source.columns[column], &target.columns[column]);
                 new.same(source_row, old, target_row)
                     || (ignore_null && new.is_null(source_row))
+                    || (zeros_alike && new.get(source_row) == old.get(target_row))
                     || (json && same_json(new.get(source_row), old.get(target_row)))
             }
             Self::Unflagged { column } => source.columns[*column].is_null(source_row),

@@ -9,7 +9,7 @@
 
 use crate::convert::Conversion;
 use crate::diff::{Check, Comparison};
-use crate::model::{Batch, Field, Operation, Scalar, Span, Table, Type, Value, json};
+use crate::model::{Batch, Family, Field, Operation, Scalar, Span, Table, Type, Value, json};
 use crate::syntax::ast::Sync;
 
 pub struct Plan {
@@ -209,6 +209,8 @@ impl Plan {
         Check::Same {
             column: index + 1,
             json: conversion.target().ty == Type::Json || conversion.source().ty == Type::Json,
+            // DuckDB drops an update from 0.0 to -0.0, so that difference would never go away.
+            zeros_alike: conversion.target().native_in(Family::Duckdb).is_some(),
             ignore_null,
         }
     }

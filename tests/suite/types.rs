@@ -143,6 +143,8 @@ fn duckdb_pairs_in_place_as_it_does_by_streaming() {
         (format!("{deleted}; {inserted}; {updated}"), bench.rows("compare t@a to t@b")),
         (streamed, String::new())
     );
+    bench.run("create table f@a as select 1 as id, '-0.0'::double as x; sync (select 1 as id, 0::double as x) to f@b identified by id");
+    assert_eq!([bench.sync(&format!("sync f@a to f@b {ALL}")), bench.sync("sync f@a to f@b")], [[0; 3]; 2]);
     for twice in ["from t@a where id = '7'", "values ('new', 1, 'x'), ('new', 1, 'x')"] {
         bench.fails(
             &format!("delete from t@a where id = '7' and rowid > 999; insert into t@a {twice}; {sync}"),

@@ -100,8 +100,11 @@ impl Baseline {
             left_store.insert(&BASELINE, &of_sync(left.id, &part.finish()?)?)?;
             self.has_left_part = true;
         }
-        let comparison =
-            Comparison { checks: [1, 2].map(|column| Check::Same { column, json: false, ignore_null: false }).into() };
+        let comparison = Comparison {
+            checks: [1, 2]
+                .map(|column| Check::Same { column, json: false, zeros_alike: false, ignore_null: false })
+                .into(),
+        };
         let changed = diff(&mut rows.batches(), &mut self.stored[RIGHT].batches(), &comparison)?;
         if self.is_new {
             right.forget(right_store)?;
