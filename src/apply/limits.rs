@@ -71,6 +71,14 @@ impl Selection {
         self.groups.partition_point(|group| group.end <= change)
     }
 
+    fn goes_ahead(&self, change: usize) -> bool {
+        self.is_taken(&self.groups[self.group_of(change)], change)
+    }
+
+    fn has_what_it_needs(&self, change: usize) -> bool {
+        self.needs.get(&change).is_none_or(|needs| needs.iter().all(|need| self.goes_ahead(*need)))
+    }
+
     fn find_needs(&mut self, tables: &[Changes]) -> Result<()> {
         for (index, table) in tables.iter().enumerate() {
             for columns in contested_uniques(table.plan) {
@@ -125,8 +133,7 @@ impl Selection {
         let others = self.groups.chunks(3).flat_map(|table| [&table[1], &table[0]]);
         let mut unchecked: VecDeque<_> = deletes.chain(others).flat_map(|group| group.start..group.next).collect();
         while let Some(change) = unchecked.pop_front() {
-            let is_taken = |change: &usize| self.is_taken(&self.groups[self.group_of(*change)], *change);
-            if !is_taken(&change) || self.needs.get(&change).is_none_or(|needs| needs.iter().all(is_taken)) {
+            if !self.goes_ahead(change) || self.has_what_it_needs(change) {
                 continue;
             }
             self.waiting[change] = true;
@@ -149,12 +156,8 @@ impl Selection {
             self.groups.iter().map(|group| group.quota + passed_over(group) - (group.next - group.start)).collect();
         let mut candidates: BTreeSet<_> = (0..self.waiting.len()).filter(|change| self.waiting[*change]).collect();
         while let Some(change) = candidates.pop_first() {
-            let is_taken = |change: &usize| self.is_taken(&self.groups[self.group_of(*change)], *change);
             let group = self.group_of(change);
-            if self.waiting[change]
-                && room[group] > 0
-                && self.needs.get(&change).is_none_or(|needs| needs.iter().all(is_taken))
-            {
+            if self.waiting[change] && room[group] > 0 && self.has_what_it_needs(change) {
                 (self.waiting[change], room[group]) = (false, room[group] - 1);
                 candidates.extend(self.needed_by.get(&change).into_iter().flatten());
             }

@@ -10,7 +10,7 @@ use crate::backend::duckdb::{Duckdb, as_read};
 use crate::backend::{Access, Dialect};
 use crate::diff::{Difference, key};
 use crate::model::{Batch, Column, Family, Field, Result, Type, Value};
-use crate::plan::{Origin, Pairing, Plan, Uniqueness};
+use crate::plan::{Pairing, Plan, Uniqueness};
 use crate::spill::{Sorter, Spool};
 
 /// Stands for an old value that was not read, and equals no value of a table.
@@ -59,12 +59,7 @@ fn exact(field: &Field, side: &str) -> String {
 
 /// The new row's values, whether there is a new row, then the old row's key and extras, and whether there is one.
 fn query(plan: &Plan, source: &str) -> (String, Vec<Field>) {
-    let new: Vec<_> = plan
-        .pairs
-        .iter()
-        .filter(|pair| matches!(pair.origin, Origin::Column(_)))
-        .map(|pair| pair.conversion.source())
-        .collect();
+    let new: Vec<_> = plan.pairs.iter().map(|pair| pair.conversion.source()).collect();
     let old: Vec<_> = plan.identity.iter().chain(&plan.extras).map(|column| &plan.target.fields[*column]).collect();
     let seed = fastrand::i64(0..);
     let compared = || plan.pairs.iter().filter(|pair| pair.compared).map(|pair| &pair.conversion);
