@@ -1,7 +1,7 @@
 //! Spells steps out as statements, for `compare … as sql`.
 
 use super::Changes;
-use super::step::{Step, stable_address};
+use super::step::Step;
 use crate::backend::Dialect;
 use crate::model::{Family, Operation, Result, Value, failure};
 use crate::plan::Pairing;
@@ -12,7 +12,7 @@ pub fn script(dialect: &dyn Dialect, tables: &[Changes], steps: &[Step], out: &m
     for step in steps {
         let (plan, target) = (tables[step.table].plan, &tables[step.table].plan.target);
         let (table, name) = (dialect.table(&target.name), |column: usize| dialect.quote(&target.fields[column].name));
-        let address = stable_address(plan);
+        let address = plan.stable_address();
         let places = if step.operation == Operation::Insert {
             plan.places_after(Operation::Insert, address)
         } else {

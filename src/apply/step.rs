@@ -18,18 +18,11 @@ pub struct Step {
     /// Each target column with the place of its value in `rows`.
     pub columns: Vec<(usize, usize)>,
     pub defaults: Vec<usize>,
-    /// Whether the rows are found by [`stable_address`] and not by the table's own address.
+    /// Whether the rows are found by [`Plan::stable_address`] and not by the table's own address.
     pub is_revisit: bool,
     /// Whether this only prepares or completes a change that another step makes.
     pub is_auxiliary: bool,
     pub rows: Spool,
-}
-
-/// Columns that find a row even after it was written, which a physical address may not.
-pub(super) fn stable_address(plan: &Plan) -> &[usize] {
-    let is_updated = |column: &usize| plan.written(Operation::Update).iter().any(|(own, _)| own == column);
-    let key = &plan.target.primary_key;
-    if key.is_empty() || key.iter().any(is_updated) { &plan.identity } else { key }
 }
 
 impl Step {
@@ -80,7 +73,7 @@ impl Step {
             _ if table.address.is_empty() && !self.is_revisit && plan.statement.clauses.on_many_matches.is_some() => {
                 &all
             }
-            _ if self.is_revisit || table.address.is_empty() => stable_address(plan),
+            _ if self.is_revisit || table.address.is_empty() => plan.stable_address(),
             _ => &table.address,
         };
         let places = if self.operation == Operation::Insert {

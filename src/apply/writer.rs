@@ -172,7 +172,7 @@ impl Writer<'_> {
         if step.operation != Operation::Insert
             || step.is_auxiliary
             || plan.pairing != Pairing::Partner
-            || clauses.name.is_none()
+            || (clauses.name.is_none() && !clauses.keeps_images())
         {
             return link.write_all(&write, &values).map(|()| None);
         }

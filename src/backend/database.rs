@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
 
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 
+use super::link::LOCK_TIMEOUT;
 use super::{Access, Dialect, Driver, Link};
-use crate::model::{Result, Table, TableKind, TableName, failure, find_name};
+use crate::model::{Cancel, Result, Table, TableKind, TableName, bail, failure, find_name};
 
 pub type LinkGuard<'a> = MappedMutexGuard<'a, dyn Link + 'static>;
 
@@ -102,6 +104,25 @@ impl Database {
         outcome
     }
 
+    /// None if another session has the lock.
+    pub fn try_hold(self: &Arc<Self>, number: i64) -> Result<Option<Hold>> {
+        Ok(self.link()?.try_hold(number)?.then(|| Hold { database: self.clone(), number }))
+    }
+
+    /// Waits for the lock. `holder` says who may have it.
+    pub fn hold(self: &Arc<Self>, number: i64, holder: &str, cancel: &Cancel) -> Result<Hold> {
+        let started = Instant::now();
+        loop {
+            match self.try_hold(number)? {
+                Some(hold) => return Ok(hold),
+                None if started.elapsed() > LOCK_TIMEOUT => {
+                    bail!("{holder} has not ended within {} seconds", LOCK_TIMEOUT.as_secs())
+                }
+                None => cancel.sleep(Duration::from_millis(20))?,
+            }
+        }
+    }
+
     /// The user's tables and views.
     pub fn tables(&self, schema: Option<&str>) -> Result<Vec<(String, TableKind)>> {
         let mut tables = self.link()?.tables(schema)?;
@@ -137,6 +158,19 @@ impl Database {
             None => Err(failure!("\"{name}\" may be \"{}\" or \"{}\"", alike[0].0, alike[1].0)
                 .with_hint("write its exact name")),
         }
+    }
+}
+
+/// A lock that outlasts transactions.
+pub struct Hold {
+    database: Arc<Database>,
+    number: i64,
+}
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        // A link that is lost has lost its locks.
+        let _ = self.database.link.lock().as_mut().map(|link| link.release(self.number));
     }
 }
 

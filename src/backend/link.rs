@@ -50,6 +50,11 @@ pub trait Driver: Send + Sync {
         true
     }
 
+    /// Whether another process can open it.
+    fn is_lasting(&self) -> bool {
+        self.is_shareable()
+    }
+
     /// The SQL by which the query engine reads one of its tables, if it can do that itself.
     fn relation(&self, _table: &TableName) -> Option<String> {
         None
@@ -130,6 +135,11 @@ pub trait Link: Send {
     /// A reading transaction sees one snapshot and cannot write.
     fn begin(&mut self, access: Access) -> Result<()>;
 
+    /// Fixes the snapshot of a reading transaction now, and not at its first read.
+    fn pin_snapshot(&mut self) -> Result<()> {
+        Ok(())
+    }
+
     /// Makes sure that no other writer can change the table unnoticed between our read and our commit.
     fn guard(&mut self, _table: &Table, _key_is_unique: bool) -> Result<()> {
         Ok(())
@@ -137,6 +147,15 @@ pub trait Link: Send {
 
     /// Waits until no other transaction has claimed this number. Called before the transaction reads anything.
     fn claim(&mut self, _number: i64) -> Result<()> {
+        Ok(())
+    }
+
+    /// Takes a lock that lasts until `release` or the end of the link, unless another link has it.
+    fn try_hold(&mut self, _number: i64) -> Result<bool> {
+        Ok(true)
+    }
+
+    fn release(&mut self, _number: i64) -> Result<()> {
         Ok(())
     }
 

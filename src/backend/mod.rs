@@ -12,7 +12,7 @@ mod scan;
 mod server_url;
 mod sqlite;
 
-pub use database::{Database, Transactions};
+pub use database::{Database, Hold, Transactions};
 pub use dialect::Dialect;
 pub use link::{Access, Driver, Link, Write};
 pub use registry::{Environment, driver_for};

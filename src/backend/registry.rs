@@ -14,12 +14,14 @@ use crate::model::{Cancel, Error, Result, bail};
 pub struct Environment {
     pub cancel: Cancel,
     pub engine: Engine,
+    /// Where relative paths start. Empty for the working directory.
+    pub folder: PathBuf,
 }
 
 impl Default for Environment {
     fn default() -> Self {
         let cancel = Cancel::default();
-        Self { engine: Engine::new(&cancel), cancel }
+        Self { engine: Engine::new(&cancel), cancel, folder: PathBuf::new() }
     }
 }
 
@@ -27,6 +29,7 @@ pub fn driver_for(address: &str, environment: &Environment) -> Result<Box<dyn Dr
     let (scheme, rest) = address.split_once(':').unwrap_or_default();
     let extension = Path::new(address).extension().unwrap_or_default().to_string_lossy().to_lowercase();
     let path = rest.strip_prefix("//").unwrap_or(rest);
+    let database_file = |path| database_file(path, environment);
     Ok(match (scheme.to_lowercase().as_str(), extension.as_str()) {
         ("postgres" | "postgresql", _) => Box::new(PostgresDriver::new(address, environment)?),
         ("mysql" | "mariadb", _) => Box::new(MysqlDriver::new(address, environment)?),
@@ -45,11 +48,11 @@ pub fn driver_for(address: &str, environment: &Environment) -> Result<Box<dyn Dr
 }
 
 /// None for a database in memory.
-fn database_file(path: &str) -> Result<Option<PathBuf>> {
+fn database_file(path: &str, environment: &Environment) -> Result<Option<PathBuf>> {
     match path {
         "" => bail!("the address names no file"),
         ":memory:" => Ok(None),
-        _ => real_path(Path::new(path)).map(Some),
+        _ => real_path(&environment.folder.join(path)).map(Some),
     }
 }
 

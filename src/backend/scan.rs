@@ -18,11 +18,13 @@ pub struct Filter {
     pub column: usize,
     pub test: Test,
     pub or_null: bool,
+    /// Whether a column that declares text is known to hold times.
+    pub is_time_as_text: bool,
 }
 
 impl Filter {
     pub fn new(column: usize, test: Test) -> Self {
-        Self { column, test, or_null: false }
+        Self { column, test, or_null: false, is_time_as_text: false }
     }
 
     pub fn equal(column: usize, value: Value) -> Self {

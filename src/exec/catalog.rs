@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use super::Context;
+use super::recipe::Recipe;
 use crate::backend::duckdb::DuckdbDriver;
 use crate::backend::file::{FileDriver, Options};
 use crate::backend::{Database, Driver, Environment};
-use crate::model::{Error, Family, Result, Table, TableName, bail, failure};
+use crate::model::{Error, Family, Result, Table, TableName, Value, bail, failure};
 use crate::syntax::Sql;
 use crate::syntax::ast::{Assignment, TableKind, TableRef};
 
@@ -21,18 +22,35 @@ pub(super) struct Connection {
     pub database: Arc<Database>,
     pub read_only: bool,
     pub mandate: Option<String>,
+    /// The query that gives the mark of a bare `track version`.
+    pub version: Option<String>,
+    pub recipe: Recipe,
 }
 
 impl Connection {
     pub fn new(alias: &str, driver: Arc<dyn Driver>) -> Self {
-        Self { alias: alias.into(), database: Arc::new(Database::new(driver)), read_only: false, mandate: None }
+        Self::to(alias, Arc::new(Database::new(driver)))
+    }
+
+    pub fn to(alias: &str, database: Arc<Database>) -> Self {
+        Self {
+            alias: alias.into(),
+            database,
+            read_only: false,
+            mandate: None,
+            version: None,
+            recipe: Recipe::default(),
+        }
     }
 }
 
+#[derive(Clone)]
 pub(super) struct Catalog {
     /// The first is `memory`.
     pub connections: Vec<Connection>,
     pub default: String,
+    /// The databases of the sessions that this one works for.
+    inherited: Vec<Arc<Database>>,
 }
 
 impl Catalog {
@@ -40,14 +58,28 @@ impl Catalog {
         Self {
             connections: vec![Connection::new(MEMORY, Arc::new(DuckdbDriver::memory(environment)))],
             default: MEMORY.into(),
+            inherited: Vec::new(),
         }
+    }
+
+    /// With only `memory` attached.
+    pub fn inheriting(&self) -> Self {
+        Self {
+            connections: self.connections[..1].into(),
+            default: MEMORY.into(),
+            inherited: self.databases().cloned().collect(),
+        }
+    }
+
+    fn databases(&self) -> impl Iterator<Item = &Arc<Database>> {
+        self.connections.iter().map(|connection| &connection.database).chain(&self.inherited)
     }
 
     /// Two aliases of one database share its link, and so its transaction.
     pub fn add(&mut self, mut connection: Connection) {
         let identity = connection.database.driver.identity();
-        if let Some(same) = self.connections.iter().find(|other| other.database.driver.identity() == identity) {
-            connection.database = same.database.clone();
+        if let Some(same) = self.databases().find(|other| other.driver.identity() == identity) {
+            connection.database = same.clone();
         }
         self.connections.push(connection);
     }
@@ -101,6 +133,11 @@ impl Located {
 
     pub fn is_file(&self) -> bool {
         self.connection.alias.is_empty()
+    }
+
+    /// Whether a sync can keep its state beside these rows. If not, that goes to the home store.
+    pub fn holds_state(&self) -> bool {
+        !self.is_file()
     }
 
     pub fn label(&self) -> String {
@@ -172,11 +209,22 @@ impl Context {
         is_own.then(|| path.last().resolve(self)).transpose()
     }
 
+    /// Whether this names the `changes` of a running task.
+    pub(super) fn is_changes(&self, table: &TableRef) -> bool {
+        self.changes.is_some() && table.sql.text.trim_matches('"').eq_ignore_ascii_case("changes")
+    }
+
+    pub(super) fn option_texts(&mut self, options: &[Assignment]) -> Result<Vec<(String, String)>> {
+        let text = |option: &Assignment| {
+            Ok((option.name.last().text.clone(), self.value_of(&option.value)?.get().to_string()))
+        };
+        options.iter().map(text).collect()
+    }
+
     pub(super) fn file(&mut self, name: &Sql, options: &[Assignment]) -> Result<FileDriver> {
         let mut settings = Options::default();
-        for option in options {
-            let value = self.value_of(&option.value)?;
-            settings.set(&option.name.last().text, value.get()).map_err(|error| error.at(&option.name.span))?;
+        for ((name, text), option) in self.option_texts(options)?.iter().zip(options) {
+            settings.set(name, Value::Text(text)).map_err(|error| error.at(&option.name.span))?;
         }
         FileDriver::new(&name.resolve(self)?, &settings, &self.environment)
     }
@@ -202,8 +250,8 @@ impl Context {
         locate().map_err(|error: Error| error.at(&table.sql.span))
     }
 
-    /// The mandate of the connections that a source or target names, or else of the default one.
-    pub(super) fn mandate_of(&self, table: &TableRef) -> Result<Option<String>> {
+    /// The connections that a source or target names, or else the default one.
+    pub(super) fn connections_of(&self, table: &TableRef) -> Vec<&Connection> {
         let tokens = table.sql.tokens();
         let is_alias = |i: &usize| {
             tokens.is_symbol(i.wrapping_sub(1), '@')
@@ -219,7 +267,12 @@ impl Context {
                 .find(&self.catalog.default)
                 .filter(|_| named.is_empty() && !matches!(table.kind, TableKind::File { .. })),
         );
-        let mut mandates: Vec<_> = named.into_iter().filter_map(|connection| connection.mandate.clone()).collect();
+        named
+    }
+
+    pub(super) fn mandate_of(&self, table: &TableRef) -> Result<Option<String>> {
+        let mut mandates: Vec<_> =
+            self.connections_of(table).into_iter().filter_map(|connection| connection.mandate.clone()).collect();
         mandates.dedup();
         if mandates.len() > 1 {
             Err(failure!("the source's connections have different mandates").at(&table.sql.span))

@@ -1,23 +1,29 @@
 //! What a session carries from one statement to the next.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use super::catalog::{Catalog, Connection};
+use super::recipe::Recipe;
+use super::settings::Settings;
+use super::tasks::Changes;
 use crate::backend::duckdb::Published;
 use crate::backend::{Access, Database, Environment};
 use crate::model::{Batch, Cancel, Result, Scalar, bail, failure};
-use crate::state::{Entry, Home};
+use crate::spill::Spool;
+use crate::state::{Home, TaskDefinition};
 use crate::syntax::Scope;
 
 /// How many rows of a result `${outcome:…}` can reach.
 pub(super) const OUTCOME_ROWS: usize = 10_000;
 
+#[derive(Clone)]
 pub(super) struct Define {
     pub name: String,
     pub value: Scalar,
     /// A value from the environment is never shown.
     pub is_from_environment: bool,
+    pub recipe: Recipe,
 }
 
 #[derive(Default)]
@@ -37,11 +43,23 @@ pub struct Context {
     pub(super) outcome: Vec<Batch>,
     /// Rows that an open DuckDB transaction may have to read again.
     pub(super) retained: Vec<Arc<Published>>,
-    pub(super) history_days: usize,
+    pub(super) settings: Settings,
     /// Of the syncs without a name.
-    pub(super) entries: Vec<Entry>,
+    pub(super) entries: Vec<Spool>,
     pub(super) warnings: Vec<String>,
+    /// For a task.
+    pub(super) changes: Option<Changes>,
+    /// The tasks that a dry run would have created.
+    pub(super) unsaved_tasks: Vec<TaskDefinition>,
+    /// The queues that are being worked off, by their databases and locks.
+    pub(super) draining: Vec<(String, i64)>,
+    /// The names of the syncs that are running.
+    pub(super) running: Vec<String>,
+    /// How many statements are running, each inside the one before.
+    pub(super) depth: usize,
+    pub(super) worker: Option<String>,
     home_address: Option<String>,
+    home: Arc<OnceLock<Result<Home>>>,
     pub(super) dry_run: bool,
     pub found_differences: bool,
 }
@@ -49,15 +67,26 @@ pub struct Context {
 impl Context {
     pub fn new(dry_run: bool, home_address: Option<String>) -> Self {
         let environment = Environment::default();
+        Self::with(Catalog::new(&environment), environment, dry_run, home_address)
+    }
+
+    fn with(catalog: Catalog, environment: Environment, dry_run: bool, home_address: Option<String>) -> Self {
         Self {
             transaction: None,
-            catalog: Catalog::new(&environment),
+            catalog,
             environment,
             defines: BTreeMap::new(),
             locals: Vec::new(),
             outcome: Vec::new(),
             retained: Vec::new(),
-            history_days: 90,
+            settings: Settings::default(),
+            changes: None,
+            unsaved_tasks: Vec::new(),
+            draining: Vec::new(),
+            running: Vec::new(),
+            depth: 0,
+            worker: None,
+            home: Arc::default(),
             entries: Vec::new(),
             warnings: Vec::new(),
             home_address,
@@ -66,16 +95,54 @@ impl Context {
         }
     }
 
+    /// A session that works for this one, with other connections and no placeholders.
+    pub(super) fn beside(&self, catalog: Catalog) -> Self {
+        Self {
+            draining: self.draining.clone(),
+            depth: self.depth,
+            worker: self.worker.clone(),
+            home: self.home.clone(),
+            ..Self::with(catalog, self.environment.clone(), self.dry_run, self.home_address.clone())
+        }
+    }
+
+    /// A session that starts where this one stands.
+    pub(super) fn copy(&self) -> Self {
+        Self {
+            defines: self.defines.clone(),
+            locals: self.locals.clone(),
+            outcome: self.outcome.clone(),
+            settings: self.settings,
+            running: self.running.clone(),
+            ..self.beside(self.catalog.clone())
+        }
+    }
+
     pub fn cancel(&self) -> &Cancel {
         &self.environment.cancel
     }
 
     pub fn define(&mut self, name: &str, value: Scalar) {
-        self.defines.insert(name.to_lowercase(), Define { name: name.into(), value, is_from_environment: false });
+        let recipe = Recipe::of_value(name, value.get());
+        self.defines
+            .insert(name.to_lowercase(), Define { name: name.into(), value, is_from_environment: false, recipe });
     }
 
     pub(super) fn home(&self) -> Result<Home> {
-        Home::new(self.home_address.as_deref(), &self.environment)
+        let environment = Environment { folder: Default::default(), ..self.environment.clone() };
+        self.home.get_or_init(|| Home::new(self.home_address.as_deref(), &environment)).clone()
+    }
+
+    /// A placeholder that a running sync provides, by its name in lower case.
+    pub(super) fn local(&self, name: &str) -> Option<&Scalar> {
+        self.locals.iter().rev().find(|(own, _)| own == name).map(|(_, value)| value)
+    }
+
+    pub(super) fn refuse_in_transaction(&self, what: &str) -> Result<()> {
+        match self.transaction {
+            Some(_) => Err(failure!("{what} cannot run between begin and commit").with_hint("commit first")),
+            None => Ok(()),
+        }
     }
 
     /// Does `work` with more placeholders.
@@ -162,10 +229,12 @@ impl Scope for Context {
             Some((kind, place)) if kind == "outcome" => return self.outcome_cell(place),
             _ => {}
         }
-        let local = self.locals.iter().rev().find(|(own, _)| *own == lower).map(|(_, value)| value);
-        local.or(self.defines.get(&lower).map(|define| &define.value)).cloned().ok_or_else(|| {
+        self.local(&lower).or(self.defines.get(&lower).map(|define| &define.value)).cloned().ok_or_else(|| {
             let hint = match lower.as_str() {
                 "mandate" => "attach the source or the target with (mandate = '…')".into(),
+                "lastdatetime" => "it is there in a sync of one table with: named … track datetime <column>".into(),
+                "lastversion" => "it is there in a sync of one table with: named … track version".into(),
+                "sourceid" | "targetid" => "it is there in the source of a sync with: for each record of <name>".into(),
                 _ => format!("define {name} = …, or pass -D {name}=…"),
             };
             failure!("the placeholder \"{name}\" is not defined")

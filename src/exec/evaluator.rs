@@ -63,7 +63,7 @@ impl Evaluator {
         let text = Sql { text: format!("select {ROW}, {} from {from}", select.join(", ")), span: 0..0 };
         // The engine turns a subquery or a long `in` list into a join, which need not keep the rows in order.
         let tokens = text.tokens();
-        let may_reorder = tokens.has("in exists any")
+        let may_reorder = tokens.has("in exists any target_id")
             || (0..tokens.len()).filter(|i| tokens.is(*i, "select from")).count() > if from == INPUT { 2 } else { 4 };
         let (prepared, engine) =
             (cx.prepare(&text, None, Host::Apart, loads).map_err(Error::unplaced)?, cx.environment.engine.clone());

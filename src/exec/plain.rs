@@ -9,7 +9,6 @@ use super::source::Source;
 use super::{Context, Output, ResultKind};
 use crate::backend::Dialect;
 use crate::model::{Batch, Error, Family, Result, Span, failure, find_name};
-use crate::plan::count;
 use crate::spill::Spool;
 use crate::syntax::ast::TableKind;
 use crate::syntax::{Bound, Plain, Reference, Renderer, Sql, Tokens, find_references};
@@ -78,8 +77,8 @@ fn inspect(cx: &mut Context, tokens: &Tokens, out: &mut dyn Output) -> Result<()
 }
 
 fn set(cx: &mut Context, tokens: &Tokens) -> Result<()> {
-    if tokens.is(0, "set") && tokens.is(1, "history_days") && tokens.len() == 4 {
-        cx.history_days = count(&tokens.part(3..4), 1, cx)?;
+    if let Some(settings) = cx.settings.after(tokens, cx)? {
+        cx.settings = settings;
         return Ok(());
     }
     let prepared = cx.prepare(tokens.sql, None, Host::On(cx.catalog.memory().clone()), true)?;
@@ -141,6 +140,11 @@ fn for_backend<T>(
         .filter(|other| table.is_none_or(|table| table.tokens.start != other.tokens.start));
     let mut names: Vec<(Span, String)> = Vec::new();
     for reference in table.cloned().into_iter().chain(others) {
+        if let Some(changes) = cx.changes.as_ref().filter(|_| cx.is_changes(&reference.table)) {
+            let alias = if reference.has_alias { "" } else { " as changes" };
+            names.push((reference.tokens.clone(), changes.spelled_out(dialect)? + alias));
+            continue;
+        }
         // To the backend, what looks like a file may be just a string.
         let TableKind::Stored { path, connection: alias } = &reference.table.kind else { continue };
         let is_explicit =

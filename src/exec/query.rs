@@ -12,7 +12,7 @@ use super::settle::publish;
 use super::source::{Source, describe_scan};
 use crate::backend::duckdb::{Duckdb, Published};
 use crate::backend::{Access, Database, Dialect, Driver, Scan, Transactions};
-use crate::model::{Error, Result, Span, TableName, bail};
+use crate::model::{Error, Result, Span, TableName, Value, bail};
 use crate::plan::pushdown::{narrow_scans, stand_in};
 use crate::syntax::ast::TableKind;
 use crate::syntax::{Reference, Renderer, Sql, Tokens, expand_unions, find_references};
@@ -50,8 +50,9 @@ impl Context {
 
     /// Where a table of a database is. None for a file, a query or a table of `syncql`.
     pub(super) fn stored(&mut self, reference: &Reference) -> Result<Option<Located>> {
-        let is_stored =
-            matches!(reference.table.kind, TableKind::Stored { .. }) && self.own_table(&reference.table)?.is_none();
+        let is_stored = matches!(reference.table.kind, TableKind::Stored { .. })
+            && self.own_table(&reference.table)?.is_none()
+            && !self.is_changes(&reference.table);
         is_stored.then(|| self.locate(&reference.table)).transpose()
     }
 
@@ -63,7 +64,7 @@ impl Context {
         host: Host,
         loads: bool,
     ) -> Result<Prepared> {
-        let sql = expand_unions(sql)?;
+        let (sql, mut inputs) = self.expand_target_ids(expand_unions(sql)?)?;
         let tokens = sql.tokens();
         let mut references = find_references(&tokens, 0)?;
         references.retain(|reference| {
@@ -115,7 +116,7 @@ impl Context {
                 scans.iter_mut().enumerate().filter_map(|(number, scan)| Some((number, scan.as_mut()?))).collect();
             narrow_scans(&with((0..outside.len()).map(stand_in).collect())?, &mut numbered);
         }
-        let (mut snapshots, mut inputs, mut reads) = (Transactions::default(), Vec::new(), Vec::new());
+        let (mut snapshots, lookups, mut reads) = (Transactions::default(), inputs.len(), Vec::new());
         for (table, scan) in outside.iter().zip(scans) {
             let (name, source) = (&table.reference.table.sql, &table.source);
             reads.extend(
@@ -128,13 +129,27 @@ impl Context {
                 self.load(source, scan, loads.then_some(&mut snapshots)).map_err(|error| error.at(&name.span))?,
             ));
         }
-        Ok(Prepared { sql: with(inputs.iter().map(|input| input.sql()).collect())?, host: link, inputs, reads })
+        Ok(Prepared {
+            sql: with(inputs[lookups..].iter().map(|input| input.sql()).collect())?,
+            host: link,
+            inputs,
+            reads,
+        })
     }
 
     fn render(&self, tokens: &Tokens, replacements: impl Iterator<Item = (Span, String)>) -> Result<String> {
         let quote = |name: &str| Duckdb.quote(name);
         let mut renderer = Renderer::new(tokens, self, &quote);
         replacements.for_each(|(range, text)| renderer.replace(range, text));
+        // The engine would look for its files in the working directory.
+        let is_path = |i: &usize| {
+            let is_argument = tokens.is_symbol(i - 1, '(') && tokens.text(i - 2).to_lowercase().starts_with("read_");
+            tokens.text(*i).starts_with('\'') && (is_argument || (tokens.is(0, "copy") && tokens.is(i - 1, "to from")))
+        };
+        for i in (2..tokens.len()).filter(|_| self.environment.folder.is_absolute()).filter(is_path) {
+            let path = self.environment.folder.join(tokens.part(i..i + 1).resolve(self)?);
+            renderer.replace(i..i + 1, Duckdb.literal(Value::Text(&path.to_string_lossy())));
+        }
         renderer.with_literals(&|value| Duckdb.literal(value))
     }
 
@@ -158,6 +173,9 @@ impl Context {
         located: Option<&Located>,
         is_hosted: bool,
     ) -> Result<Option<String>> {
+        if let Some(changes) = self.changes.as_ref().filter(|_| self.is_changes(&reference.table)) {
+            return Ok(Some(changes.in_engine() + &self.alias_for(reference)?));
+        }
         Ok(
             match (
                 &reference.table.kind,

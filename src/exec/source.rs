@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use super::catalog::Located;
 use super::settle::Settling;
-use super::{Context, listings, sync};
+use super::{Context, own_tables, sync};
 use crate::backend::duckdb::Published;
-use crate::backend::{Database, Scan};
+use crate::backend::{Database, Filter, Scan};
 use crate::model::{Batch, Error, Family, Field, Result, Scalar, Sink, Storage, Table, TableName, Type, bail, failure};
 use crate::spill::{Spool, SpoolWriter};
 use crate::syntax::ast::{TableKind, TableRef};
@@ -21,6 +21,8 @@ pub(super) struct Source {
     origin: Origin,
     /// For `explain`: what other sources were asked for, to feed a query.
     pub reads: Vec<String>,
+    /// Lets a table leave out rows that are not needed.
+    pub filters: Vec<Filter>,
 }
 
 enum Origin {
@@ -31,13 +33,13 @@ enum Origin {
 
 impl Source {
     fn new(fields: Vec<Field>, origin: Origin) -> Self {
-        Self { table: Table::new(TableName::default(), fields), origin, reads: Vec::new() }
+        Self { table: Table::new(TableName::default(), fields), origin, reads: Vec::new(), filters: Vec::new() }
     }
 
     pub fn of_table(database: &Arc<Database>, mut table: Table) -> Self {
         table.fields.retain(|field| !field.hidden);
         table.address.clear();
-        Self { table, origin: Origin::Table(database.clone()), reads: Vec::new() }
+        Self { table, origin: Origin::Table(database.clone()), reads: Vec::new(), filters: Vec::new() }
     }
 
     pub fn of_rows(fields: Vec<Field>, rows: Spool) -> Self {
@@ -74,13 +76,17 @@ impl Source {
 
     /// The scan of these columns, if this is a table.
     pub fn scan(&self, columns: impl IntoIterator<Item = usize>) -> Option<Scan> {
-        matches!(self.origin, Origin::Table(_)).then(|| Scan::new(&self.table, columns))
+        matches!(self.origin, Origin::Table(_)).then(|| self.scan_of(columns))
+    }
+
+    fn scan_of(&self, columns: impl IntoIterator<Item = usize>) -> Scan {
+        Scan { filters: self.filters.clone(), ..Scan::new(&self.table, columns) }
     }
 
     /// What is sent to get these columns.
     pub fn request(&self, columns: &[usize]) -> String {
         match &self.origin {
-            Origin::Table(database) => describe_scan(database, &Scan::new(&self.table, columns.to_vec())),
+            Origin::Table(database) => describe_scan(database, &self.scan_of(columns.to_vec())),
             Origin::Query { database, sql, .. } if database.dialect().family() != Family::Duckdb => sql.trim().into(),
             Origin::Query { .. } => "a query, run by the query engine".into(),
             Origin::Rows(_) => "rows that are read first".into(),
@@ -90,7 +96,7 @@ impl Source {
     pub fn read(&self, columns: &[usize], sink: Sink) -> Result<()> {
         let mut project = |batch: Batch| sink(batch.project(columns.iter().copied()));
         match &self.origin {
-            Origin::Table(database) => database.link()?.scan(&Scan::new(&self.table, columns.to_vec()), sink),
+            Origin::Table(database) => database.link()?.scan(&self.scan_of(columns.to_vec()), sink),
             Origin::Query { database, sql, parameters, .. } => database.link()?.query_as(
                 sql,
                 &parameters.iter().map(Scalar::get).collect::<Vec<_>>(),
@@ -154,7 +160,10 @@ impl Context {
     pub(super) fn open(&mut self, table: &TableRef, loads: bool) -> Result<Source> {
         let mut open = || match &table.kind {
             _ if let Some(name) = self.own_table(table)? => {
-                listings::own_table(self, &name).map(|rows| Source::of_rows(rows.fields, rows.rows))
+                own_tables::read(self, &name).map(|rows| Source::of_rows(rows.fields, rows.rows))
+            }
+            _ if self.is_changes(table) => {
+                self.open_query(&Sql::new("from changes", 0), loads).map_err(Error::unplaced)
             }
             TableKind::Stored { .. } | TableKind::File { .. } => open_table(&self.locate(table)?),
             TableKind::All { .. } => Err(failure!("* stands for all tables only in a sync")),

@@ -2,14 +2,17 @@
 
 use super::catalog::{Connection, OWN};
 use super::context::{Define, OUTCOME_ROWS, Transaction};
+use super::recipe::{Recipe, definition};
 use super::source::Source;
-use super::{Context, Output, ResultKind, listings, plain, sync};
+use super::{Context, Output, ResultKind, listings, plain, sync, tasks};
 use crate::backend::driver_for;
 use crate::model::{Batch, Result, Scalar, bail, failure};
 use crate::syntax::Sql;
-use crate::syntax::ast::{Assignment, Statement};
+use crate::syntax::ast::{Assignment, Attach, Statement};
 
-const OPTIONS: [&str; 2] = ["read_only", "mandate"];
+const OPTIONS: [&str; 3] = ["read_only", "mandate", "version"];
+/// How many statements may run inside one another, through logic, tasks and jobs.
+const MAX_DEPTH: usize = 12;
 
 impl Context {
     /// Runs a statement of the user's own. If it fails inside a transaction, all of that is rolled back.
@@ -41,9 +44,22 @@ impl Context {
 
     pub(super) fn dispatch(&mut self, statement: &Statement, out: &mut dyn Output) -> Result<()> {
         self.cancel().check()?;
+        if self.depth == MAX_DEPTH {
+            bail!("statements run more than {MAX_DEPTH} levels inside one another; does one start itself?");
+        }
+        self.depth += 1;
+        let outcome = self.carry_out(statement, out);
+        self.depth -= 1;
+        outcome
+    }
+
+    fn carry_out(&mut self, statement: &Statement, out: &mut dyn Output) -> Result<()> {
         let result = match statement {
             Statement::Plain(sql) => return plain::run(self, sql, out),
             Statement::Sync(statement) => sync::run(self, statement)?,
+            Statement::Undo { name, is_forced } => sync::undo(self, name, *is_forced)?,
+            Statement::RunTasks => tasks::run_all(self)?,
+            Statement::RunTask { name, table } => tasks::refresh(self, name, table)?,
             Statement::ShowConnections => listings::connections(self)?,
             Statement::ShowDefines => listings::defines(self)?,
             Statement::ShowTables(from) => listings::tables(self, from.as_ref())?,
@@ -56,7 +72,7 @@ impl Context {
 
     fn change_session(&mut self, statement: &Statement) -> Result<()> {
         match statement {
-            Statement::Attach { address, alias, options } => self.attach(address, alias, options)?,
+            Statement::Attach(attach) => self.attach(attach)?,
             Statement::Detach(_) if self.transaction.is_some() => {
                 bail!("a connection cannot be detached inside a transaction")
             }
@@ -69,7 +85,13 @@ impl Context {
                     name.starts_with("env:") || self.defines.get(name).is_some_and(|define| define.is_from_environment)
                 };
                 let is_from_environment = value.placeholders().iter().any(is_secret);
-                let define = Define { name: name.clone(), value: self.value_of(value)?, is_from_environment };
+                let (is_passing, computed) =
+                    (value.placeholders().iter().any(|name| name.starts_with("outcome:")), self.value_of(value)?);
+                let recipe = match is_passing && !is_from_environment {
+                    true => Recipe::of_value(name, computed.get()),
+                    false => self.recipe_of(&definition(name, value)),
+                };
+                let define = Define { name: name.clone(), value: computed, is_from_environment, recipe };
                 self.defines.insert(name.to_lowercase(), define);
             }
             Statement::Undefine(name) => {
@@ -98,7 +120,9 @@ impl Context {
                 connection.database.mark_customized();
                 plain::send(self, &connection, &sql.text).map_err(|error| error.at(&sql.span))?;
             }
-            Statement::Reset { name, everything } => sync::reset(self, name, *everything)?,
+            Statement::Reset { name, everything } => self.reset(name, *everything)?,
+            Statement::CreateTask { name, replaces, body } => tasks::create(self, name, *replaces, body)?,
+            Statement::DropTask(name) => tasks::drop(self, name)?,
             _ => unreachable!("dispatch runs the statements that have a result"),
         }
         Ok(())
@@ -118,7 +142,7 @@ impl Context {
         out.finish()
     }
 
-    fn attach(&mut self, address: &Sql, alias: &Sql, options: &[Assignment]) -> Result<()> {
+    fn attach(&mut self, Attach { address, alias, options, sql }: &Attach) -> Result<()> {
         let name = alias.resolve(self)?;
         if name.is_empty() || name.eq_ignore_ascii_case(OWN) || self.catalog.find(&name).is_some() {
             return Err(failure!("the name \"{name}\" is taken")
@@ -127,7 +151,7 @@ impl Context {
         }
         let driver =
             driver_for(&address.resolve_url(self)?, &self.environment).map_err(|error| error.at(&address.span))?;
-        let mut connection = Connection::new(&name, driver.into());
+        let mut connection = Connection { recipe: self.recipe_of(sql), ..Connection::new(&name, driver.into()) };
         for Assignment { name, value } in options {
             match (name.last().text.to_lowercase().as_str(), self.value_of(value)?.get().to_string()) {
                 ("read_only", flag) => {
@@ -135,6 +159,7 @@ impl Context {
                         flag.parse().map_err(|_| failure!("read_only must be true or false").at(&value.span))?
                 }
                 ("mandate", text) => connection.mandate = Some(text),
+                ("version", query) => connection.version = Some(query),
                 (other, _) => {
                     let unknown = failure!("a connection has no option \"{other}\"")
                         .with_hint(format!("the options are {}", OPTIONS.join(", ")));

@@ -2,6 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
@@ -32,6 +33,16 @@ impl Cancel {
 
     pub fn check(&self) -> Result<()> {
         if self.0.requested.load(Ordering::Relaxed) { Err(Error::interrupted()) } else { Ok(()) }
+    }
+
+    /// Ends early, with the error, on a request.
+    pub(crate) fn sleep(&self, duration: Duration) -> Result<()> {
+        let started = Instant::now();
+        while let Some(left) = duration.checked_sub(started.elapsed()) {
+            self.check()?;
+            std::thread::sleep(left.min(Duration::from_millis(20)));
+        }
+        self.check()
     }
 
     /// Calls `interrupt` on every request, for as long as the returned handle is kept.

@@ -55,15 +55,26 @@ pub fn member(document: &str, path: &[&str]) -> Scalar {
         let members = json?.as_object()?;
         members.values().nth(find_name(name, members.keys().map(String::as_str))?)
     });
-    match found {
-        None | Some(Json::Null) => Scalar::new(Value::Null),
-        Some(Json::Bool(flag)) => Scalar::new(Value::Bool(*flag)),
-        Some(Json::String(text)) => Scalar::new(text.as_str()),
-        Some(Json::Number(number)) if let Some(number) = Number::parse(number.as_str()) => {
+    scalar(found.unwrap_or(&Json::Null))
+}
+
+pub fn scalar(json: &Json) -> Scalar {
+    match json {
+        Json::Null => Scalar::new(Value::Null),
+        Json::Bool(flag) => Scalar::new(Value::Bool(*flag)),
+        Json::String(text) => Scalar::new(text.as_str()),
+        Json::Number(number) if let Some(number) = Number::parse(number.as_str()) => {
             Scalar::new(number.to_value(&mut String::new()))
         }
-        Some(other) => Scalar::new(Value::Json(&other.to_string())),
+        other => Scalar::new(Value::Json(&other.to_string())),
     }
+}
+
+/// What [`scalar`] turns back into this value, or into its text.
+pub fn of(value: Value) -> Json {
+    let mut text = String::new();
+    write(&mut text, value);
+    serde_json::from_str(&text).unwrap_or(Json::String(text))
 }
 
 pub fn is_valid(text: &str) -> bool {

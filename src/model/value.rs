@@ -6,7 +6,8 @@ use super::{number, time};
 
 /// Each value has one form, so that equal values have equal bytes: an exact number is an `Int` if it
 /// has no scale, a `Decimal` if its digits fit 64 bits, and else a `Numeric`.
-#[derive(Clone, Copy, Debug, PartialEq)]
+// Stored pages number the variants in this order, so a new one goes last.
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub enum Value<'a> {
     Null,
     Bool(bool),
@@ -19,13 +20,17 @@ pub enum Value<'a> {
     Double(f64),
     Text(&'a str),
     Json(&'a str),
-    Bytes(&'a [u8]),
+    Bytes(#[serde(serialize_with = "all_at_once")] &'a [u8]),
     /// Days since 1970; see [`time::DATE_INFINITY`].
     Date(i32),
     /// Microseconds since midnight.
     Time(i64),
     /// Microseconds since 1970, in UTC where the column has a zone; see [`time::INFINITY`].
     Timestamp(i64),
+}
+
+fn all_at_once<S: serde::Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_bytes(bytes)
 }
 
 impl<'a> Value<'a> {

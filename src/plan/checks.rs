@@ -1,10 +1,12 @@
 //! Refuses the combinations of clauses that make no sense, before any table is looked at.
 
 use crate::model::{Error, Operation, Result, failure};
-use crate::syntax::ast::{OnMatch, Resolve, Sync, TableKind, Timing};
+use crate::syntax::ast::{Ids, OnMatch, Resolve, Sync, TableKind, Timing};
 
 const MATCHING: [&str; 4] = ["match by", "on no match", "on one match", "on many matches"];
-const ONE_WAY_ONLY: [&str; 5] = ["map", "where", "deleted when", "add columns", "as sql"];
+const ONE_WAY_ONLY: [&str; 7] =
+    ["map", "where", "deleted when", "add columns", "as sql", "for each record of", "parallel"];
+const REMEMBERING: [&str; 4] = ["track", "ids", "once", "keep undo"];
 
 pub fn check_clauses(sync: &Sync) -> Result<()> {
     let clauses = &sync.clauses;
@@ -20,7 +22,12 @@ pub fn check_clauses(sync: &Sync) -> Result<()> {
         (TableKind::All { .. }, TableKind::All { .. }) if sync.both_ways => {
             return Err(failure!("a sync both ways takes one table on each side").at(&sync.source.sql.span));
         }
-        (TableKind::All { .. }, TableKind::All { .. }) => refuse(&MATCHING[..1], "applies to one table, not to *")?,
+        (TableKind::All { .. }, TableKind::All { .. }) => {
+            refuse(&[MATCHING[0], "for each record of"], "applies to one table, not to *")?;
+            if clauses.has_partners() {
+                refuse(&["ids"], "can be generated for one table, not for *")?;
+            }
+        }
         (TableKind::All { .. }, _) | (_, TableKind::All { .. }) => {
             return Err(failure!("* has to stand on both sides").at(&sync.target.sql.span));
         }
@@ -40,9 +47,24 @@ pub fn check_clauses(sync: &Sync) -> Result<()> {
         return Err(failure!("a query can only be a source").at(&query.sql.span));
     }
     if sync.both_ways {
-        refuse(&[&ONE_WAY_ONLY[..], &MATCHING].concat(), "makes sense in one direction only")?;
+        refuse(&[&ONE_WAY_ONLY[..], &MATCHING, &REMEMBERING].concat(), "makes sense in one direction only")?;
     } else if matches!(clauses.resolve, Some(Resolve::Left | Resolve::Right)) {
         refuse(&["resolve by"], "can prefer left or right only in a sync both ways")?;
+    }
+    if clauses.name.is_none() {
+        refuse(&REMEMBERING, "needs a memory").map_err(|error| error.with_hint("give the sync a name: named …"))?;
+    }
+    if clauses.for_each.is_none() {
+        refuse(&["parallel"], "applies to \"for each record of\"")?;
+    }
+    if clauses.ids == Some(Ids::Generate) {
+        refuse(&[MATCHING[0], MATCHING[3]], "cannot apply: \"generate ids\" matches only by its own pairs")?;
+    }
+    if clauses.allow_cascade {
+        refuse(&["keep undo"], "could not bring back the rows that \"allow cascade\" deletes")?;
+    }
+    if clauses.on_many_matches == Some(OnMatch::Insert) && clauses.match_by.is_none() {
+        refuse(&["ids", "keep undo"], "could not tell the new row from the others with its key")?;
     }
     for (rule, words) in [
         (clauses.on_no_match, MATCHING[1]),
@@ -77,6 +99,13 @@ fn check_actions(sync: &Sync) -> Result<()> {
         Err(Error::new(format!("delete is refused: {reason}")).with_hint(hint).at(&delete.span))
     };
     match () {
+        () if clauses.for_each.is_some() => {
+            refusal("\"for each record of\" reads only a part of the source", "delete in a sync of its own")
+        }
+        () if clauses.has_partial_source() && clauses.deleted_when.is_none() => refusal(
+            "an incremental source lacks the rows that have not changed",
+            "say which source rows stand for deleted ones: deleted when …",
+        ),
         () if clauses.match_by.is_some() && clauses.name.is_none() => refusal(
             "\"match by\" cannot tell which target rows came from the source",
             "let the sync remember its pairs: named …",

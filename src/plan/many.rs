@@ -1,7 +1,7 @@
 //! Shares out the clauses of `sync *` among the tables, by the `table.column` names in them.
 
 use crate::model::{Result, failure, find_name};
-use crate::syntax::ast::{Assignment, Path, Resolve, Sync};
+use crate::syntax::ast::{Assignment, Path, Resolve, Sync, Track};
 use crate::syntax::{Scope, Sql};
 
 fn paths(sync: &Sync) -> Vec<&Path> {
@@ -11,7 +11,11 @@ fn paths(sync: &Sync) -> Vec<&Path> {
     let listed =
         actions().flat_map(|action| action.all_except.iter().chain(&action.ignore_changes)).chain(&clauses.key);
     let resolved = if let Some(Resolve::Column { column, .. }) = &clauses.resolve { Some(column) } else { None };
-    listed.chain(assignments.map(|assignment| &assignment.name)).chain(resolved).collect()
+    listed
+        .chain(assignments.map(|assignment| &assignment.name))
+        .chain(resolved)
+        .chain(clauses.track.as_ref().and_then(Track::column))
+        .collect()
 }
 
 /// Fails for a table that a clause names and the source lacks, as its clause would silently not apply.
@@ -70,5 +74,9 @@ pub fn narrow(sync: &Sync, tables: &[String], index: usize, scope: &dyn Scope) -
     clauses
         .resolve
         .take_if(|resolve| if let Resolve::Column { column, .. } = resolve { !keeps(column) } else { false });
+    clauses.track.take_if(|track| match track {
+        Track::Datetime { column, .. } | Track::Version(Some(column)) => !keeps(column),
+        Track::Version(None) => false,
+    });
     super::check_clauses(&own).map(|()| own)
 }

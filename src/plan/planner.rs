@@ -9,7 +9,7 @@ use crate::convert::Conversion;
 use crate::model::{
     Column, Error, Family, Field, Operation, Result, Scalar, Table, TableKind, TableName, Type, bail, failure,
 };
-use crate::syntax::ast::{Action, OnMatch, Path, Resolve, Sync, TableKind as Written, Timing};
+use crate::syntax::ast::{Action, Ids, OnMatch, Path, Resolve, Sync, TableKind as Written, Timing};
 use crate::syntax::{Scope, Sql};
 
 /// The source after `map`.
@@ -66,6 +66,7 @@ pub fn plan(inputs: Inputs) -> Result<Plan> {
     planner.plan_actions()?;
     planner.choose_key(&key)?;
     planner.choose_reads()?;
+    planner.check_memory()?;
     Ok(planner.plan)
 }
 
@@ -123,7 +124,7 @@ impl Planner<'_> {
 
     fn check_target(&mut self) -> Result<()> {
         let (clauses, target) = (&self.sync.clauses, &self.plan.target);
-        if clauses.match_by.is_some() {
+        if clauses.has_partners() {
             self.plan.pairing = Pairing::Partner;
         }
         if self.plan.creates && !self.sync.has(Operation::Insert) {
@@ -143,6 +144,22 @@ impl Planner<'_> {
                 target.name,
                 if self.plan.creates { "does not exist" } else { "has none" }
             );
+        }
+        Ok(())
+    }
+
+    fn check_memory(&self) -> Result<()> {
+        let (plan, clauses, name) = (&self.plan, &self.sync.clauses, &self.plan.target.name);
+        if clauses.ids.is_some() && (plan.target.primary_key.is_empty() || self.inputs.dialect.family() == Family::File)
+        {
+            bail!("\"keep ids\" records the target's primary key, and {name} has none");
+        }
+        let has_twins = plan.pairing == Pairing::WholeRow
+            || (clauses.on_many_matches.is_some()
+                && plan.stable_address() == plan.identity
+                && plan.pairing == Pairing::Key);
+        if clauses.keep_undo.is_some() && has_twins {
+            bail!("\"keep undo\" has to find each row again, and {name} has no primary key");
         }
         Ok(())
     }
@@ -206,10 +223,11 @@ impl Planner<'_> {
         let is_used = |field: &Field| late.iter().any(|sql| refers_to(sql, &field.name));
         let used =
             row.visible().filter(|column| is_used(&row.fields[*column]) && self.plan.source_place(*column).is_none());
-        let carried: Vec<_> = used.chain(self.plan.resolve_by).collect();
+        let carried: Vec<_> = used.chain(self.plan.resolve_by).chain(self.plan.tracked_column()).collect();
 
         // A row may have to be deleted and inserted again to free a unique value.
-        let needs_whole_rows = !target.uniques.is_empty() && self.sync.has(Operation::Update);
+        let needs_whole_rows =
+            (!target.uniques.is_empty() && self.sync.has(Operation::Update)) || clauses.keeps_images();
         let constrained = target
             .uniques
             .iter()
@@ -236,8 +254,8 @@ impl Planner<'_> {
         let has_percent =
             plan.actions.iter().flatten().any(|action| action.limit.as_ref().is_some_and(|limit| limit.is_percent));
         let is_indexed = plan.target_uniqueness != Uniqueness::Unknown && self.inputs.dialect.family() != Family::File;
-        plan.probes =
-            plan.pairing == Pairing::Key && is_indexed && !deletes_the_missing && !has_percent && !self.sync.both_ways;
+        let is_by_key = (plan.pairing == Pairing::Key && is_indexed) || clauses.ids == Some(Ids::Generate);
+        plan.probes = is_by_key && !deletes_the_missing && !has_percent && !self.sync.both_ways;
         if matches!(clauses.on_many_matches, Some(OnMatch::UpdateFirst))
             && plan.target.primary_key.is_empty()
             && plan.target.address.is_empty()

@@ -126,6 +126,22 @@ impl Plan {
         self.mark.is_none() && self.action(Operation::Delete).is_some_and(|delete| delete.writes)
     }
 
+    /// Columns that find a row even after it was written, which a physical address may not.
+    pub fn stable_address(&self) -> &[usize] {
+        let is_updated = |column: &usize| self.written(Operation::Update).iter().any(|(own, _)| own == column);
+        let key = &self.target.primary_key;
+        if key.is_empty() || key.iter().any(is_updated) { &self.identity } else { key }
+    }
+
+    /// The hidden column of `row` that holds the value by which the source is tracked.
+    pub fn tracked_column(&self) -> Option<usize> {
+        self.row.iter().position(|field| field.hidden)
+    }
+
+    pub fn tracked_place(&self) -> Option<usize> {
+        self.carried_place(self.tracked_column()?)
+    }
+
     /// True in a new row that failed `where`, else NULL.
     pub fn filtered_place(&self) -> usize {
         1 + self.pairs.len() + self.carried.len()
@@ -197,6 +213,10 @@ impl Plan {
 
     pub fn places_before(&self, columns: &[usize]) -> Option<Vec<usize>> {
         columns.iter().map(|column| self.old_place(*column)).collect()
+    }
+
+    pub fn key_names(&self) -> Vec<String> {
+        self.key.iter().map(|(name, _)| name.clone()).collect()
     }
 
     pub fn key_places(&self) -> Vec<usize> {

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use super::Store;
 use super::tables::{ENTRIES, RUNS};
 use crate::backend::{Access, Database, Environment, driver_for};
-use crate::model::time::{DAY, now};
+use crate::model::time::now;
 use crate::model::{Error, Family, Result, Value, failure};
-use crate::spill::SpoolWriter;
+use crate::spill::{Spool, SpoolWriter};
 
 /// A row that a sync left out or warned of.
 #[derive(Clone, Debug)]
@@ -20,15 +20,24 @@ pub struct Entry {
     pub message: String,
 }
 
-/// One run of a named sync on one target.
+impl Entry {
+    /// Target, status, key, row and message.
+    pub fn push_to(&self, rows: &mut SpoolWriter) -> Result<()> {
+        let texts = [&self.target, self.status, &self.key, &self.row, &self.message].map(storable);
+        rows.push_row(&texts.each_ref().map(|text| Value::Text(text)))
+    }
+}
+
+/// One run of a job, or of a named sync on one target.
 pub struct Run<'a> {
-    pub target: &'a str,
+    pub target: Option<&'a str>,
     pub status: &'static str,
     pub error: Option<&'a str>,
     /// Inserted, updated, deleted, unchanged, skipped, deferred and rejected.
     pub counts: [usize; 7],
 }
 
+#[derive(Clone)]
 pub struct Home {
     pub database: Arc<Database>,
     /// None for a server.
@@ -85,28 +94,30 @@ impl Home {
         self.database.within(Access::Write, || work(&mut self.read()?))
     }
 
-    /// Adds to the history, and drops what is older than `days`.
+    /// Adds to the history, and drops what is from before `horizon`.
     pub fn record(
         &self,
-        (name, mandate): (&str, Option<&str>),
+        [name, mandate, worker]: [Option<&str>; 3],
         started: i64,
         runs: &[Run],
-        entries: &[Entry],
-        days: usize,
+        entries: &Spool,
+        horizon: i64,
     ) -> Result<()> {
         let (process, took) = (Value::Int(fastrand::i64(0..)), Value::Int(now() - started));
         let place = |part: usize| [Value::Int(started), process, part.into(), name.into()];
         let [mut run_rows, mut entry_rows] = <[SpoolWriter; 2]>::default();
         for (part, run) in runs.iter().enumerate() {
             let error = run.error.map(storable);
-            let details = [mandate.into(), run.target.into(), run.status.into(), error.as_deref().into(), Value::Null];
+            let details =
+                [mandate.into(), run.target.into(), run.status.into(), error.as_deref().into(), worker.into()];
             run_rows.push_row(&[&place(part)[..], &details, &run.counts.map(Value::from), &[took]].concat())?;
         }
-        for (part, entry) in entries.iter().enumerate() {
-            let texts = [&entry.target, entry.status, &entry.key, &entry.row, &entry.message].map(storable);
-            entry_rows.push_row(&[&place(part)[..], &texts.each_ref().map(|text| Value::Text(text))].concat())?;
-        }
-        let expired = format!("started < {}", started.saturating_sub((days as i64).saturating_mul(DAY)));
+        let mut part = 0;
+        entries.each_row(|batch, row| {
+            part += 1;
+            entry_rows.push_row(&place(part).into_iter().chain(batch.row(row)).collect::<Vec<_>>())
+        })?;
+        let expired = format!("started < {horizon}");
         self.write(|store| {
             [&RUNS, &ENTRIES].into_iter().try_for_each(|table| store.delete_where(table, &expired))?;
             store.insert(&RUNS, &run_rows.finish()?)?;
@@ -116,6 +127,6 @@ impl Home {
 }
 
 /// PostgreSQL cannot store NUL.
-fn storable(text: &str) -> String {
+pub(super) fn storable(text: &str) -> String {
     text.replace('\0', "\\0")
 }

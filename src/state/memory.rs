@@ -1,66 +1,83 @@
 //! What one named sync remembers of one target.
 
-use super::Store;
-use super::tables::{OF_A_SYNC, SYNCS};
-use crate::model::{Batch, Result, TableName, Value, json};
+use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, Default, PartialEq)]
+use super::book::number_for;
+use super::tables::{MARKS, OF_A_SYNC, SYNCS, StateTable};
+use super::{Record, Store};
+use crate::model::{Result, TableName, Value, json};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Memory {
     /// What its rows in the other state tables refer to.
+    #[serde(rename = "sync")]
     pub id: i64,
     pub name: String,
     pub mandate: Option<String>,
-    pub target: TableName,
+    pub target_schema: Option<String>,
+    pub target: String,
     pub key_columns: Option<String>,
     /// For a sync both ways: the last run that the right side committed.
     pub generation: i64,
+}
+
+impl Record for Memory {
+    fn table() -> &'static StateTable {
+        &SYNCS
+    }
+}
+
+/// How far an incremental sync has come.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Marks {
+    pub sync: i64,
+    /// The column, in lower case. A mark says nothing of another one.
+    pub tracked: Option<String>,
+    pub last_datetime: Option<i64>,
+    pub last_version: Option<serde_json::Value>,
+}
+
+impl Record for Marks {
+    fn table() -> &'static StateTable {
+        &MARKS
+    }
 }
 
 impl Memory {
     /// A memory of nothing yet. Names are the same in any case.
     pub fn new(name: &str, mandate: Option<String>, target: TableName) -> Self {
         let parts = [Some(name.to_lowercase()), mandate.clone(), target.schema.clone(), Some(target.name.clone())];
-        let id = xxhash_rust::xxh3::xxh3_64(serde_json::json!(parts).to_string().as_bytes()) >> 1;
-        Self { id: id as i64, name: name.into(), mandate, target, ..Self::default() }
-    }
-
-    fn from_row(batch: &Batch, row: usize) -> Self {
-        let text = |column| batch.get(row, SYNCS.position(column)).as_text().map(str::to_owned);
-        let number = |column| batch.get(row, SYNCS.position(column)).as_int().unwrap_or(0);
         Self {
-            id: number("sync"),
-            name: text("name").unwrap_or_default(),
-            mandate: text("mandate"),
-            target: TableName { schema: text("target_schema"), name: text("target").unwrap_or_default() },
-            key_columns: text("key_columns"),
-            generation: number("generation"),
+            id: number_for(&parts),
+            name: name.into(),
+            mandate,
+            target_schema: target.schema,
+            target: target.name,
+            ..Self::default()
         }
     }
 
-    pub fn all(store: &mut Store) -> Result<Vec<Self>> {
-        let batch = store.read(&SYNCS, None)?.to_batch()?;
-        Ok((0..batch.rows).map(|row| Self::from_row(&batch, row)).collect())
+    /// What a run holds, so that no other with its name runs at the same time.
+    pub fn lock_of(name: &str, mandate: Option<String>) -> i64 {
+        Self::new(name, mandate, TableName::default()).id
+    }
+
+    pub fn forget_marks(&self, store: &mut Store) -> Result<()> {
+        store.delete_where(&MARKS, &format!("sync = {}", self.id))
+    }
+
+    pub fn table_name(&self) -> TableName {
+        TableName { schema: self.target_schema.clone(), name: self.target.clone() }
     }
 
     /// What is stored for this name, mandate and target, if anything.
     pub fn stored(&self, store: &mut Store) -> Result<Option<Self>> {
-        let batch = store.read(&SYNCS, Some(self.id))?.to_batch()?;
-        Ok((batch.rows > 0).then(|| Self::from_row(&batch, 0)))
+        Self::find(store, &[self.id])
     }
 
     /// Writes only if something differs.
-    pub fn save(&self, store: &mut Store) -> Result<()> {
-        if self.stored(store)?.as_ref() == Some(self) {
-            return Ok(());
-        }
-        let old = store.read(&SYNCS, Some(self.id))?;
-        store.delete(&SYNCS, &old)?;
-        let texts = [Some(&self.name), self.mandate.as_ref(), self.target.schema.as_ref(), Some(&self.target.name)];
-        let texts = texts.into_iter().chain([self.key_columns.as_ref()]).map(|text| text.map(String::as_str).into());
-        store.insert_row(
-            &SYNCS,
-            &[Value::Int(self.id)].into_iter().chain(texts).chain([Value::Int(self.generation)]).collect::<Vec<_>>(),
-        )
+    pub fn keep(&self, store: &mut Store) -> Result<()> {
+        if self.stored(store)?.as_ref() == Some(self) { Ok(()) } else { self.save(store) }
     }
 
     pub fn forget(&self, store: &mut Store) -> Result<()> {

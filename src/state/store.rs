@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::tables::{FORMAT, StateTable, VERSION};
+use super::tables::{FORMAT, PAGES, StateTable, VERSION};
 use crate::backend::{Access, Database, Filter, Scan, Write};
 use crate::model::{Batch, Family, Field, Result, Table, TableName, Type, Value, failure};
 use crate::spill::Spool;
@@ -12,13 +12,15 @@ pub struct Store {
     pub database: Arc<Database>,
     /// None for a table that is known not to exist.
     tables: HashMap<&'static str, Option<Table>>,
+    /// Whether it has an earlier format, which the first write raises.
+    is_older: bool,
 }
 
 impl Store {
     /// Creates nothing.
     pub fn open(database: Arc<Database>) -> Result<Self> {
-        let mut store = Self { database, tables: HashMap::new() };
-        let versions = store.read(&VERSION, None)?.to_batch()?;
+        let mut store = Self { database, tables: HashMap::new(), is_older: false };
+        let versions = store.read(&VERSION, &[])?.to_batch()?;
         match (0..versions.rows).filter_map(|row| versions.get(row, 0).as_int()).max() {
             Some(version) if version > FORMAT => {
                 let location = store.database.driver.location();
@@ -27,7 +29,7 @@ impl Store {
                 )
                 .with_hint("use a newer syncql"))
             }
-            _ => Ok(store),
+            version => Ok(Self { is_older: version.is_some_and(|version| version < FORMAT), ..store }),
         }
     }
 
@@ -65,15 +67,17 @@ impl Store {
         let text_keys = (0..state.key_width).filter(is_text).count();
         let field = |(i, (name, ty)): (usize, &(&str, _))| {
             let is_key = i < state.key_width;
-            Field {
-                nullable: !is_key,
-                ..dialect.adopt(&Field::new(*name, Clone::clone(ty)), if is_key { text_keys } else { 0 })
-            }
+            let stored = match ty {
+                Type::Bool => Type::BIGINT,
+                Type::Json => Type::TEXT,
+                other => Clone::clone(other),
+            };
+            Field { nullable: !is_key, ..dialect.adopt(&Field::new(*name, stored), if is_key { text_keys } else { 0 }) }
         };
         let fields = state.columns.iter().enumerate().map(field).collect();
         let table =
             Table { primary_key: (0..state.key_width).collect(), ..Table::new(TableName::new(state.name), fields) };
-        let is_narrow = state.columns.len() <= 4 && dialect.family() == Family::Sqlite;
+        let is_narrow = state.columns.len() <= 4 && *state != PAGES && dialect.family() == Family::Sqlite;
         let sql = dialect.create_table(&table).replacen("table", "table if not exists", 1)
             + if is_narrow { " without rowid" } else { "" };
         database.within(Access::Write, || {
@@ -81,22 +85,29 @@ impl Store {
             database.link()?.claim(0)?;
             database.link()?.execute(&sql, &[])?;
             self.tables.remove(state.name);
-            if *state == VERSION && self.read(state, None)?.is_empty() {
+            if *state == VERSION && self.read(state, &[])?.is_empty() {
                 self.insert_row(state, &[Value::Int(FORMAT)])?;
             }
             self.find(state)?.ok_or_else(|| failure!("{} was created, but cannot be found", state.name))
         })
     }
 
-    /// All rows, or those of one sync.
-    pub fn read(&mut self, state: &StateTable, sync: Option<i64>) -> Result<Spool> {
+    /// The rows whose key starts with these numbers.
+    pub fn read(&mut self, state: &StateTable, key: &[i64]) -> Result<Spool> {
+        self.select(state, key.iter().enumerate().map(|(i, number)| Filter::equal(i, Value::Int(*number))).collect())
+    }
+
+    /// Every backend applies filters on integers exactly.
+    pub fn select(&mut self, state: &StateTable, filters: Vec<Filter>) -> Result<Spool> {
         let Some(table) = self.find(state)? else { return Ok(Spool::default()) };
-        let filters = sync.map(|sync| Filter::equal(0, Value::Int(sync))).into_iter().collect();
         self.database.link()?.spool(&Scan { filters, ..Scan::new(&table, 0..state.columns.len()) })
     }
 
     pub fn insert(&mut self, state: &'static StateTable, rows: &Spool) -> Result<()> {
         if !rows.is_empty() {
+            if std::mem::take(&mut self.is_older) {
+                self.database.link()?.execute(&format!("update {} set version = {FORMAT}", VERSION.name), &[])?;
+            }
             let (table, columns) = (self.ensure(state)?, Vec::from_iter(0..state.columns.len()));
             self.database.link()?.write_all(&Write::insert(&table, &columns), rows)?;
         }
@@ -107,7 +118,7 @@ impl Store {
         self.insert(state, &Spool::of(Batch::of_rows(row.len(), [row.iter().copied()]))?)
     }
 
-    /// Deletes rows that were read from the table.
+    /// Deletes the rows whose keys these start with.
     pub fn delete(&mut self, state: &'static StateTable, rows: &Spool) -> Result<()> {
         if let Some(table) = self.find(state)?.filter(|_| !rows.is_empty()) {
             let keys = rows.map(|batch| Ok(batch.project(0..state.key_width)))?;

@@ -5,7 +5,7 @@
 
 use crate::model::Type;
 
-pub const FORMAT: i64 = 1;
+pub const FORMAT: i64 = 2;
 
 #[derive(Debug, PartialEq)]
 pub struct StateTable {
@@ -18,6 +18,10 @@ pub struct StateTable {
 const INT: Type = Type::BIGINT;
 const TEXT: Type = Type::TEXT;
 const BYTES: Type = Type::BYTES;
+/// Stored as 0 or 1.
+const FLAG: Type = Type::Bool;
+/// Stored as text.
+const JSON: Type = Type::Json;
 
 pub static VERSION: StateTable = StateTable { name: "_syncql_format", key_width: 1, columns: &[("version", INT)] };
 
@@ -36,7 +40,8 @@ pub static SYNCS: StateTable = StateTable {
     ],
 };
 
-pub static IDS: StateTable = StateTable {
+/// Never created. Its rows move into a ledger when their sync next writes.
+pub static IDS_OF_FORMAT_1: StateTable = StateTable {
     name: "_syncql_ids",
     key_width: 3,
     columns: &[("sync", INT), ("source_id", TEXT), ("target_id", TEXT)],
@@ -49,7 +54,68 @@ pub static BASELINE: StateTable = StateTable {
     columns: &[("sync", INT), ("row_key", BYTES), ("left_hash", INT), ("right_hash", INT)],
 };
 
+pub static MARKS: StateTable = StateTable {
+    name: "_syncql_marks",
+    key_width: 1,
+    columns: &[("sync", INT), ("tracked", TEXT), ("last_datetime", INT), ("last_version", JSON)],
+};
+
+/// The pages of all books. Ledgers have positive numbers, and tapes negative ones.
+pub static PAGES: StateTable = StateTable {
+    name: "_syncql_pages",
+    key_width: 3,
+    columns: &[("sync", INT), ("book", INT), ("page", INT), ("content", BYTES)],
+};
+
+pub static UNDO: StateTable = StateTable {
+    name: "_syncql_undo",
+    key_width: 2,
+    columns: &[
+        ("sync", INT),
+        ("run", INT),
+        ("row_count", INT),
+        ("layout", JSON),
+        ("options", JSON),
+        ("marks", JSON),
+        ("journal", JSON),
+        ("batch", INT),
+    ],
+};
+
+pub static TASK_BATCHES: StateTable = StateTable {
+    name: "_syncql_task_batches",
+    key_width: 1,
+    columns: &[
+        ("batch", INT),
+        ("task", TEXT),
+        ("mode", TEXT),
+        ("name", TEXT),
+        ("target_schema", TEXT),
+        ("target", TEXT),
+        ("layout", JSON),
+        ("row_count", INT),
+        ("rows_per_task", INT),
+        ("next_row", INT),
+        ("finished", INT),
+    ],
+};
+
+pub static RETRIES: StateTable = StateTable {
+    name: "_syncql_task_retries",
+    key_width: 2,
+    columns: &[("batch", INT), ("first_row", INT), ("attempts", INT), ("due", INT), ("error", TEXT)],
+};
+
 // The home store has these as well.
+
+pub static TASKS: StateTable = StateTable {
+    name: "_syncql_tasks",
+    key_width: 1,
+    columns: &[("id", INT), ("name", TEXT), ("prelude", JSON), ("statement", TEXT)],
+};
+
+pub static QUEUES: StateTable =
+    StateTable { name: "_syncql_queues", key_width: 1, columns: &[("id", INT), ("alias", TEXT), ("prelude", JSON)] };
 
 pub static RUNS: StateTable = StateTable {
     name: "_syncql_runs",
@@ -92,7 +158,7 @@ pub static ENTRIES: StateTable = StateTable {
 };
 
 /// The tables whose first column is `sync`.
-pub static OF_A_SYNC: [&StateTable; 3] = [&SYNCS, &IDS, &BASELINE];
+pub static OF_A_SYNC: [&StateTable; 6] = [&SYNCS, &IDS_OF_FORMAT_1, &BASELINE, &MARKS, &PAGES, &UNDO];
 
 impl StateTable {
     pub fn position(&self, column: &str) -> usize {

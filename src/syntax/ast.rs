@@ -7,7 +7,7 @@ use crate::model::{Operation, Span};
 #[derive(Clone, Debug)]
 pub enum Statement {
     Sync(Box<Sync>),
-    Attach { address: Sql, alias: Sql, options: Vec<Assignment> },
+    Attach(Box<Attach>),
     Detach(Sql),
     Use(Sql),
     ShowConnections,
@@ -21,7 +21,20 @@ pub enum Statement {
     Rollback,
     Execute { sql: Sql, connection: Sql },
     Reset { name: Sql, everything: bool },
+    Undo { name: Sql, is_forced: bool },
+    CreateTask { name: Sql, replaces: bool, body: Block },
+    DropTask(Sql),
+    RunTasks,
+    RunTask { name: Sql, table: TableRef },
     Plain(Sql),
+}
+
+#[derive(Clone, Debug)]
+pub struct Attach {
+    pub address: Sql,
+    pub alias: Sql,
+    pub options: Vec<Assignment>,
+    pub sql: Sql,
 }
 
 /// Names joined by dots.
@@ -148,7 +161,92 @@ pub struct Clauses {
     pub on_one_match: Option<OnMatch>,
     pub on_many_matches: Option<OnMatch>,
     pub name: Option<Sql>,
+    pub track: Option<Track>,
+    pub ids: Option<Ids>,
+    pub for_each: Option<Sql>,
+    pub parallel: Option<Sql>,
+    pub once: Option<Once>,
+    pub task: Option<FollowUp>,
+    /// With the number of runs, if that is given.
+    pub keep_undo: Option<Option<Sql>>,
     pub as_sql: bool,
+}
+
+impl Clauses {
+    /// Whether the source may lack rows that still exist.
+    pub fn has_partial_source(&self) -> bool {
+        self.track.is_some() || self.for_each.is_some()
+    }
+
+    /// Whether the target's rows are found by their own primary key, and not by the source's.
+    pub fn has_partners(&self) -> bool {
+        self.match_by.is_some() || self.ids == Some(Ids::Generate)
+    }
+
+    /// Whether the changed rows are kept, whole, as they were and as they are.
+    pub fn keeps_images(&self) -> bool {
+        self.keep_undo.is_some() || self.task.as_ref().is_some_and(|task| task.mode != TaskMode::None)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum Track {
+    Datetime {
+        column: Path,
+        lookback: Option<Sql>,
+    },
+    /// Without a column, the connection's `version` query gives the mark.
+    Version(Option<Path>),
+}
+
+impl Track {
+    pub fn column(&self) -> Option<&Path> {
+        match self {
+            Self::Datetime { column, .. } => Some(column),
+            Self::Version(column) => column.as_ref(),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Ids {
+    Keep,
+    Generate,
+}
+
+#[derive(Clone, Debug)]
+pub struct Once {
+    pub partner: Option<Sql>,
+    pub on_repeat: OnRepeat,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum OnRepeat {
+    Skip,
+    WarnAndSkip,
+    WarnAndProcess,
+    Error,
+}
+
+#[derive(Clone, Debug)]
+pub struct FollowUp {
+    pub name: Sql,
+    pub mode: TaskMode,
+    pub size: Option<Sql>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum TaskMode {
+    None,
+    Database,
+    Synchronous,
+    Bulk,
+}
+
+impl TaskMode {
+    pub fn name(self) -> &'static str {
+        ["none", "database", "synchronous", "bulk"][self as usize]
+    }
 }
 
 #[derive(Clone, Debug)]

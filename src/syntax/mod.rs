@@ -14,7 +14,7 @@ mod union;
 
 pub use lexer::{Sql, Tokens};
 pub use location::{StatementText, is_secret_name, mask_secrets};
-pub use parser::{parse, parse_table};
+pub use parser::{parse, parse_block, parse_table};
 pub use placeholders::{Bound, Renderer, Scope};
 pub use plain::{Plain, Written};
 pub use references::{Reference, find_references};

@@ -4,7 +4,7 @@ use pest::Parser;
 use pest::error::{ErrorVariant, InputLocation};
 use pest::iterators::Pair;
 
-use super::ast::{Assignment, Block, Path, Statement, TableKind, TableRef};
+use super::ast::{Assignment, Attach, Block, Path, Statement, TableKind, TableRef};
 use super::lexer::{Kind, Lexer, Sql, Tokens, unquote};
 use super::split::split_body;
 use super::sync_parser::sync;
@@ -86,10 +86,15 @@ impl<'a> Node<'a> {
     pub fn block(&self) -> Result<Block> {
         parse_block(self.get(Rule::body).sql())
     }
+
+    /// What follows `as`: a block, or one statement.
+    fn body(&self) -> Result<Block> {
+        self.find(Rule::block).map_or_else(|| parse_block(self.get(Rule::rest).sql()), |block| block.block())
+    }
 }
 
 /// Statements separated by `;`.
-fn parse_block(sql: Sql) -> Result<Block> {
+pub fn parse_block(sql: Sql) -> Result<Block> {
     let statements =
         split_body(&sql.text).into_iter().map(|(start, text)| match parse(&sql.part(start..start + text.len()))? {
             Statement::Begin | Statement::Commit | Statement::Rollback => {
@@ -223,9 +228,12 @@ fn statement(node: &Node) -> Result<Statement> {
     let name = || node.get(Rule::name).sql();
     Ok(match node.rule() {
         Rule::sync => Statement::Sync(Box::new(sync(node)?)),
-        Rule::attach => {
-            Statement::Attach { address: node.get(Rule::text).sql(), alias: name(), options: node.options() }
-        }
+        Rule::attach => Statement::Attach(Box::new(Attach {
+            address: node.get(Rule::text).sql(),
+            alias: name(),
+            options: node.options(),
+            sql: node.sql(),
+        })),
         Rule::detach => Statement::Detach(name()),
         Rule::use_connection => Statement::Use(name()),
         Rule::show if node.has(Rule::CONNECTIONS) => Statement::ShowConnections,
@@ -253,7 +261,14 @@ fn statement(node: &Node) -> Result<Statement> {
         Rule::remembering if node.has(Rule::RESET) => {
             Statement::Reset { name: name(), everything: node.has(Rule::ALL) }
         }
-        _ => return Err(not_built("this statement").at(&node.span())),
+        Rule::remembering => Statement::Undo { name: name(), is_forced: node.has(Rule::FORCE) },
+        Rule::tasks if node.has(Rule::CREATE) => {
+            Statement::CreateTask { name: name(), replaces: node.has(Rule::REPLACE), body: node.body()? }
+        }
+        Rule::tasks if node.has(Rule::DROP_) => Statement::DropTask(name()),
+        Rule::tasks if node.has(Rule::TASKS) => Statement::RunTasks,
+        Rule::tasks => Statement::RunTask { name: name(), table: table(&node.get(Rule::table))? },
+        other => unreachable!("{other:?} is no statement"),
     })
 }
 

@@ -1,6 +1,9 @@
 //! Builds a `sync` statement from its parse tree.
 
-use super::ast::{Action, Assignment, Clauses, Limit, OnMatch, Path, Resolve, Sync, Timing};
+use super::ast::{
+    Action, Assignment, Clauses, FollowUp, Ids, Limit, OnMatch, OnRepeat, Once, Path, Resolve, Sync, TaskMode, Timing,
+    Track,
+};
 use super::parser::{Node, Rule, not_built, table};
 use crate::model::{Operation, Result, failure};
 
@@ -36,8 +39,12 @@ pub(super) fn sync(node: &Node) -> Result<Sync> {
         }
     }
     if !node.has(Rule::WITH) {
-        let deletes =
-            sync.compare && (sync.clauses.name.is_some() || !(sync.both_ways || sync.clauses.match_by.is_some()));
+        let clauses = &sync.clauses;
+        let may_delete = match () {
+            () if clauses.has_partial_source() => clauses.deleted_when.is_some(),
+            () => clauses.name.is_some() || !(sync.both_ways || clauses.match_by.is_some()),
+        };
+        let deletes = sync.compare && may_delete;
         sync.actions = [true, true, deletes].map(|is_action| is_action.then(Action::default));
     }
     Ok(sync)
@@ -133,16 +140,34 @@ fn clause(node: &Node, clauses: &mut Clauses) -> Result<Option<&'static str>> {
         Rule::on_one_match => note!("on one match", on_one_match = on_match(node)),
         Rule::on_many_matches => note!("on many matches", on_many_matches = on_match(node)),
         Rule::named => note!("named", name = name),
-        Rule::track
-        | Rule::keep_undo
-        | Rule::ids
-        | Rule::for_each
-        | Rule::once
-        | Rule::task
-        | Rule::apply_to
-        | Rule::parallel => {
-            return Err(not_built("this clause").at(&node.span()));
+        Rule::track if node.has(Rule::CHANGES) => return Err(not_built("this clause").at(&node.span())),
+        Rule::track => note!(
+            "track",
+            track = Some(match column {
+                Some(column) if node.has(Rule::DATETIME) => Track::Datetime { column, lookback: expression },
+                column => Track::Version(column),
+            })
+        ),
+        Rule::keep_undo => note!("keep undo", keep_undo = Some(count)),
+        Rule::ids => note!("ids", ids = Some(choose(node, [(Rule::KEEP, Ids::Keep)], Ids::Generate))),
+        Rule::for_each => note!("for each record of", for_each = name),
+        Rule::parallel => note!("parallel", parallel = count),
+        Rule::once => {
+            let rules = [
+                (Rule::PROCESS, OnRepeat::WarnAndProcess),
+                (Rule::WARN, OnRepeat::WarnAndSkip),
+                (Rule::ERROR, OnRepeat::Error),
+            ];
+            let once = Once { partner: node.text_of(Rule::text), on_repeat: choose(node, rules, OnRepeat::Skip) };
+            note!("once", once = Some(once))
         }
+        Rule::task => {
+            let modes =
+                [(Rule::NONE, TaskMode::None), (Rule::DATABASE, TaskMode::Database), (Rule::BULK, TaskMode::Bulk)];
+            let mode = choose(node, modes, TaskMode::Synchronous);
+            note!("task", task = name.map(|name| FollowUp { name, mode, size: count }))
+        }
+        Rule::apply_to => return Err(not_built("this clause").at(&node.span())),
         Rule::as_sql => note!("as sql", as_sql = true),
         _ => return Ok(None),
     }))

@@ -172,6 +172,10 @@ impl Driver for DuckdbDriver {
         Ok(Box::new(link))
     }
 
+    fn is_lasting(&self) -> bool {
+        self.path.is_some()
+    }
+
     fn relation(&self, table: &TableName) -> Option<String> {
         let parts = [&self.catalog, table.schema.as_deref().unwrap_or("main"), &table.name];
         Some(parts.map(|part| Duckdb.quote(part)).join("."))

@@ -27,11 +27,12 @@ pub struct FileDriver {
 
 impl FileDriver {
     pub fn new(name: &str, options: &Options, environment: &Environment) -> Result<Self> {
-        let is_pattern = name.contains(['*', '?', '[']) && !Path::new(name).exists();
-        let mut paths = vec![PathBuf::from(name)];
+        let mut paths = vec![environment.folder.join(name)];
+        let is_pattern = name.contains(['*', '?', '[']) && !paths[0].exists();
         if is_pattern {
             let visible = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
-            let matches = glob::glob_with(name, visible)
+            let pattern = Path::new(&glob::Pattern::escape(&environment.folder.to_string_lossy())).join(name);
+            let matches = glob::glob_with(&pattern.to_string_lossy(), visible)
                 .map_err(|error| failure!("'{name}' is no valid pattern: {}", error.msg))?;
             paths = matches.collect::<Result<_, _>>().map_err(|error| Error::new(error.to_string()))?;
             if paths.is_empty() {

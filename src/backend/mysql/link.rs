@@ -8,7 +8,7 @@ use super::{catalog, read, write};
 use crate::backend::link::LOCK_TIMEOUT;
 use crate::backend::{Access, Dialect, Link, Scan, Write};
 use crate::model::{
-    Cancel, Column, Field, ForeignKey, Interrupter, Result, Sink, Table, TableKind, TableName, Value, failure,
+    Cancel, Column, Field, ForeignKey, Interrupter, Result, Sink, Table, TableKind, TableName, Value, bail,
 };
 use crate::spill::Spool;
 
@@ -22,7 +22,7 @@ pub(super) struct MysqlLink {
     detects_conflicts: bool,
     /// The tables that this transaction reads with locks.
     locked: Vec<TableName>,
-    has_claims: bool,
+    claims: Vec<i64>,
     broken: bool,
 }
 
@@ -38,7 +38,7 @@ impl MysqlLink {
             max_packet,
             is_mariadb: version.contains("MariaDB"),
             locked: Vec::new(),
-            has_claims: false,
+            claims: Vec::new(),
             broken: false,
         })
     }
@@ -50,9 +50,15 @@ impl MysqlLink {
         Ok(outcome?)
     }
 
+    fn lock(&mut self, number: i64, seconds: u64) -> Result<bool> {
+        let sql = format!("select get_lock({}, {seconds})", lock_name(number));
+        Ok(self.call(|connection| connection.query_first::<Option<u8>, _>(sql))? == Some(Some(1)))
+    }
+
     fn end(&mut self, how: &str) -> Result<()> {
         self.locked.clear();
-        let release = if std::mem::take(&mut self.has_claims) { "; do release_all_locks()" } else { "" };
+        let release: String =
+            self.claims.drain(..).map(|number| format!("; do release_lock({})", lock_name(number))).collect();
         self.run(&format!("{how}{release}")).map(drop)
     }
 
@@ -67,6 +73,11 @@ impl MysqlLink {
             Ok(touched)
         })
     }
+}
+
+/// Locks are the server's, not one database's.
+fn lock_name(number: i64) -> String {
+    format!("concat('syncql ', md5(concat_ws(' ', database(), {number})))")
 }
 
 impl Link for MysqlLink {
@@ -131,15 +142,23 @@ impl Link for MysqlLink {
     }
 
     fn claim(&mut self, number: i64) -> Result<()> {
-        self.has_claims = true;
-        let sql = format!(
-            "select get_lock(concat('syncql ', md5(concat_ws(' ', database(), {number}))), {})",
-            LOCK_TIMEOUT.as_secs()
-        );
-        match self.call(|connection| connection.query_first::<Option<u8>, _>(sql))? {
-            Some(Some(1)) => Ok(()),
-            _ => Err(failure!("another run with this name has not ended within {} seconds", LOCK_TIMEOUT.as_secs())),
+        if !self.lock(number, LOCK_TIMEOUT.as_secs())? {
+            bail!("another run with this name has not ended within {} seconds", LOCK_TIMEOUT.as_secs());
         }
+        self.claims.push(number);
+        Ok(())
+    }
+
+    fn pin_snapshot(&mut self) -> Result<()> {
+        self.execute("start transaction with consistent snapshot, read only", &[])
+    }
+
+    fn try_hold(&mut self, number: i64) -> Result<bool> {
+        self.lock(number, 0)
+    }
+
+    fn release(&mut self, number: i64) -> Result<()> {
+        self.execute(&format!("do release_lock({})", lock_name(number)), &[])
     }
 
     fn commit(&mut self) -> Result<()> {

@@ -328,6 +328,18 @@ impl Link for PostgresLink {
         self.execute(&format!("select pg_advisory_xact_lock({number})"), &[])
     }
 
+    fn pin_snapshot(&mut self) -> Result<()> {
+        self.execute("select 1", &[])
+    }
+
+    fn try_hold(&mut self, number: i64) -> Result<bool> {
+        Ok((self as &mut dyn Link).fetch("select pg_try_advisory_lock($1)", &[Value::Int(number)])?.get(0, 0).is_true())
+    }
+
+    fn release(&mut self, number: i64) -> Result<()> {
+        self.execute(&format!("select pg_advisory_unlock({number})"), &[])
+    }
+
     fn commit(&mut self) -> Result<()> {
         self.end("commit")
     }

@@ -2,7 +2,7 @@
 
 use crate::backend::dialect::{number_literal, quote_text, standard_condition, text_literal, type_arguments};
 use crate::backend::{Dialect, Filter, Test};
-use crate::model::time::DAY;
+use crate::model::time::{DAY, SECOND};
 use crate::model::{Affinity, Family, Field, Length, Storage, Type, Value};
 
 pub struct Sqlite;
@@ -110,24 +110,31 @@ impl Dialect for Sqlite {
         field.default.as_ref().map_or("null".into(), |default| format!("({default})"))
     }
 
-    /// Times are text in any ISO spelling and zone, so only whole days, with one to spare, can be ruled out.
+    /// Times are text in any ISO spelling and zone, so of all but the plainest only whole days, with one to spare,
+    /// can be ruled out.
     fn condition(&self, field: &Field, filter: &Filter) -> Option<String> {
-        let (true, Test::Order(operator, bound)) = (field.ty.is_moment(), &filter.test) else {
+        let (true, Test::Order(operator, bound)) = (field.ty.is_moment() || filter.is_time_as_text, &filter.test)
+        else {
             let is_by_value = matches!(filter.test, Test::OneOf(_)) && (field.ty.is_moment() || field.ty == Type::Bool);
             return standard_condition(self, field, filter).filter(|_| !is_by_value);
         };
-        let days = match bound.get() {
-            Value::Date(days) => i64::from(days),
-            Value::Timestamp(micros) => micros.div_euclid(DAY),
+        let micros = match bound.get() {
+            Value::Date(days) => i64::from(days).checked_mul(DAY)?,
+            Value::Timestamp(micros) => micros,
             _ => return None,
         };
+        let days = micros.div_euclid(DAY);
         let column = self.quote(&field.name);
         let day =
             |shift: i64| Some(Value::Date(i32::try_from(days + shift).ok()?).to_string()).filter(|day| day.len() == 10);
         let null = if filter.or_null { format!(" or {column} is null") } else { String::new() };
         // What does not start with a year is let through, to be judged by the reader.
         Some(match operator.starts_with('>') {
-            true => format!("({column} >= '{}' or {column} < '0'{null})", day(-1)?),
+            true => format!(
+                "({column} >= '{}' and ({column} >= '{}' or {column} not glob '????-??-?? ??:??:*' or substr({column}, 18) glob '*[^0-9.]*') or {column} < '0'{null})",
+                day(-1)?,
+                Value::Timestamp(micros.saturating_sub(1).div_euclid(SECOND) * SECOND)
+            ),
             false => format!("({column} < '{}' or {column} >= ':'{null})", day(2)?),
         })
     }

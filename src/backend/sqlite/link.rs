@@ -1,5 +1,6 @@
 //! Opens SQLite files and runs statements on them.
 
+use std::collections::HashMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -8,6 +9,7 @@ use rusqlite::fallible_iterator::FallibleIterator;
 use rusqlite::{Connection, ErrorCode, OpenFlags};
 
 use super::dialect::{Sqlite, field};
+use super::lock_file::LockFile;
 use super::read::Emitter;
 use super::{catalog, read, write};
 use crate::backend::link::LOCK_TIMEOUT;
@@ -79,6 +81,7 @@ pub(super) struct SqliteLink {
     pub connection: Connection,
     pub emitter: Emitter,
     pub cancel: Cancel,
+    held: HashMap<i64, LockFile>,
     _interrupter: Interrupter,
 }
 
@@ -107,6 +110,7 @@ impl SqliteLink {
             emitter: Emitter::register(&connection)?,
             connection,
             cancel: cancel.clone(),
+            held: HashMap::new(),
             _interrupter: cancel.watch(move || handle.interrupt()),
         };
         link.connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_FKEY, true)?;
@@ -185,6 +189,21 @@ impl Link for SqliteLink {
             Access::Read => Ok(self.connection.execute_batch("pragma query_only = on; begin")?),
             Access::Write => self.wait_for_lock("begin immediate"),
         }
+    }
+
+    fn pin_snapshot(&mut self) -> Result<()> {
+        self.execute("select count(*) from sqlite_schema", &[])
+    }
+
+    fn try_hold(&mut self, number: i64) -> Result<bool> {
+        let Some(path) = self.connection.path().filter(|path| !path.is_empty()) else { return Ok(true) };
+        let lock = LockFile::try_take(format!("{path}-lock-{number:x}").into())?;
+        Ok(lock.map(|lock| self.held.insert(number, lock)).is_some())
+    }
+
+    fn release(&mut self, number: i64) -> Result<()> {
+        self.held.remove(&number);
+        Ok(())
     }
 
     fn commit(&mut self) -> Result<()> {

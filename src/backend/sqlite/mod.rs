@@ -3,6 +3,7 @@
 mod catalog;
 mod dialect;
 mod link;
+mod lock_file;
 mod read;
 mod write;
 

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use super::job::Job;
 use super::leg::Leg;
 use super::two_way::{LEFT, RIGHT};
-use crate::backend::{Access, Database};
+use crate::backend::Access;
 use crate::diff::{Check, Comparison, diff};
 use crate::model::{Batch, Column, Result, Value};
 use crate::spill::{Cursor, Spool, SpoolWriter};
@@ -28,19 +28,24 @@ pub(super) struct Baseline {
 }
 
 impl Baseline {
-    pub fn load(job: &Job, legs: &[Leg]) -> Result<Self> {
+    pub fn load(job: &mut Job, legs: &[Leg]) -> Result<Self> {
         // A file's baseline is in the home store, and a file on the left keeps no part of its own.
         let database_of = |leg: &Leg| Some(leg.target.database().clone()).filter(|_| !leg.target.is_file());
         let right = database_of(&legs[RIGHT]).map_or_else(|| job.cx.home().map(|home| home.database), Ok)?;
         let mut stores = [Store::open(database_of(&legs[LEFT]).unwrap_or(right.clone()))?, Store::open(right)?];
-        let (right, is_known) = job.memory(&legs[RIGHT], &mut stores[RIGHT])?;
-        let left = Memory { id: right.id ^ 1, target: legs[LEFT].target.name.clone(), ..right.clone() };
+        let (right, is_known) = job.recall(&legs[RIGHT])?;
+        let left = Memory {
+            id: right.id ^ 1,
+            target_schema: legs[LEFT].target.name.schema.clone(),
+            target: legs[LEFT].target.name.name.clone(),
+            ..right.clone()
+        };
         let is_fresh = legs.iter().any(|leg| leg.plan.creates);
         let has_left_part =
             !is_fresh && left.stored(&mut stores[LEFT])?.is_some_and(|stored| stored.generation == right.generation);
         let mut read = |side: usize, id, counts: bool| {
             if counts {
-                stores[side].read(&BASELINE, Some(id))?.sorted(|batch| Ok(batch.project(1..4)))
+                stores[side].read(&BASELINE, &[id])?.sorted(|batch| Ok(batch.project(1..4)))
             } else {
                 Ok(Spool::default())
             }
@@ -96,7 +101,7 @@ impl Baseline {
             })?;
             earlier.batches().try_for_each(|batch| part.push(batch?))?;
             left.forget(left_store)?;
-            left.save(left_store)?;
+            left.keep(left_store)?;
             left_store.insert(&BASELINE, &of_sync(left.id, &part.finish()?)?)?;
             self.has_left_part = true;
         }
@@ -118,11 +123,7 @@ impl Baseline {
         if self.has_left_part || self.is_new {
             right.generation = generation.max(right.generation + 1);
         }
-        right.save(right_store)
-    }
-
-    pub fn database(&self) -> &Arc<Database> {
-        &self.stores[RIGHT].database
+        right.keep(right_store)
     }
 
     /// Called once both sides have committed. If this fails, the part stays behind, and no longer counts.

@@ -23,6 +23,8 @@ pub(super) fn relation(leg: &Leg) -> Option<String> {
     let reads_old_rows = sync.compare
         || sync.both_ways
         || clauses.ignore_null_values
+        || clauses.keeps_images()
+        || clauses.ids.is_some()
         || sync
             .actions
             .iter()

@@ -1,36 +1,47 @@
 //! One run of one statement: its transactions, its legs and its memory.
 
+use std::sync::Arc;
+
 use super::leg::Leg;
-use super::partners::Pairs;
 use super::report;
 use super::rules::empty_source;
 use super::tally::Allowance;
 use crate::apply::parents_first;
-use crate::backend::{Access, Transactions};
-use crate::exec::catalog::{Connection, Located, OWN};
+use crate::backend::{Access, Database, Hold, Transactions};
+use crate::exec::Context;
+use crate::exec::catalog::Located;
 use crate::exec::output::Rows;
 use crate::exec::source::Source;
-use crate::exec::{Context, listings, plain};
-use crate::model::{ErrorKind, Operation, Result, Scalar, TableKind, TableName, bail, failure, time};
+use crate::model::{ErrorKind, Operation, Result, Scalar, TableKind, TableName, failure, time};
 use crate::plan::{check_clauses, check_table_names, count, narrow};
-use crate::state::tables::{BASELINE, IDS, SYNCS};
-use crate::state::{Memory, Store};
-use crate::syntax::Sql;
-use crate::syntax::ast::{self, Sync};
+use crate::spill::Spool;
+use crate::state::{Memory, Store, TaskBatch};
+use crate::syntax::ast::{self, OnRepeat, Sync};
+
+/// Each query or request at a time takes a thread and a connection.
+const MAX_PARALLEL: usize = 64;
 
 pub(super) struct Job<'a> {
     pub cx: &'a mut Context,
     pub sync: &'a Sync,
     pub name: Option<String>,
     pub mandate: Option<String>,
+    pub parallel: usize,
     pub started: i64,
     /// Set once a presumption about the source's types has proved wrong.
     pub is_cautious: bool,
+    /// Ended before the locks are released.
     pub transactions: Transactions,
+    pub holds: Vec<Hold>,
     pub allowance: Allowance,
     pub legs: Vec<Leg>,
-    /// Under a named `match by`.
-    pub pairs: Option<Pairs>,
+    pub store: Option<Store>,
+    /// Under `for each record of`: the ledger entries for the pairs that were read.
+    pub seen_pairs: Spool,
+    /// How many repeats `once` has to warn of.
+    pub repeats: usize,
+    /// The tasks to run before the statement returns.
+    pub queued: Vec<(Arc<Database>, TaskBatch)>,
 }
 
 pub fn run(cx: &mut Context, sync: &Sync) -> Result<Rows> {
@@ -39,33 +50,57 @@ pub fn run(cx: &mut Context, sync: &Sync) -> Result<Rows> {
     let mandate = cx.mandate_of(&sync.source)?.or(cx.mandate_of(&sync.target)?);
     let name = clauses.name.as_ref().map(|name| name.resolve(cx)).transpose()?;
     let allowed_errors = clauses.allowed_errors.as_ref().map_or(Ok(0), |errors| count(errors, 0, cx))?;
-    let locals = mandate.iter().map(|mandate| ("mandate".into(), Scalar::new(mandate.as_str()))).collect();
-    cx.with_locals(locals, |cx| {
-        let (transactions, allowance) = (Transactions::default(), Allowance::default());
-        let mut job = Job {
+    let parallel = clauses.parallel.as_ref().map_or(Ok(1), |written| match count(written, 1, cx)? {
+        number @ ..=MAX_PARALLEL => Ok(number),
+        _ => Err(failure!("at most {MAX_PARALLEL} can run in parallel").at(&written.span)),
+    })?;
+    let (locals, started) =
+        (mandate.iter().map(|mandate| ("mandate".into(), Scalar::new(mandate.as_str()))).collect(), time::now());
+    cx.running.push(name.clone().unwrap_or_default());
+    let outcome = cx.with_locals(locals, |cx| {
+        // Once more for a wrong presumption, and once for tables that had to be created outside the transaction.
+        for attempt in 0.. {
+            let (name, mandate, allowance) = (name.clone(), mandate.clone(), Allowance::new(allowed_errors));
+            let mut job =
+                Job { name, mandate, parallel, started, is_cautious: attempt > 0, allowance, ..Job::new(cx, sync) };
+            let outcome = job
+                .check_task()
+                .and(job.kept_runs())
+                .and_then(|_| if sync.both_ways { job.both_ways() } else { job.one_way() });
+            (job.transactions, job.holds) = Default::default();
+            if attempt == 2 || !outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Replan) {
+                report::record(&mut job, outcome.as_ref().err());
+                return outcome.and_then(|rows| job.run_synchronous_tasks().map(|()| rows));
+            }
+        }
+        unreachable!("the last attempt returns")
+    });
+    cx.running.pop();
+    outcome
+}
+
+impl<'a> Job<'a> {
+    pub fn new(cx: &'a mut Context, sync: &'a Sync) -> Self {
+        let (name, mandate, transactions, holds, allowance, legs, store, seen_pairs, queued) = Default::default();
+        let started = time::now();
+        Self {
             cx,
             sync,
             name,
             mandate,
-            started: time::now(),
+            parallel: 1,
+            started,
             is_cautious: false,
             transactions,
+            holds,
             allowance,
-            legs: Vec::new(),
-            pairs: None,
-        };
-        let mut outcome = Err(failure!("not run").of_kind(ErrorKind::Replan));
-        // Once for a wrong presumption, and once for tables that had to be created outside the transaction.
-        for _ in 0..3 {
-            if outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Replan) {
-                (job.legs, job.allowance) = (Vec::new(), Allowance::new(allowed_errors));
-                outcome = if sync.both_ways { job.both_ways() } else { job.one_way() };
-                (job.transactions, job.is_cautious) = (Transactions::default(), true);
-            }
+            legs,
+            store,
+            seen_pairs,
+            repeats: 0,
+            queued,
         }
-        report::record(&mut job, outcome.as_ref().err());
-        outcome
-    })
+    }
 }
 
 impl Job<'_> {
@@ -77,53 +112,35 @@ impl Job<'_> {
         !self.sync.compare && !self.sync.explain && self.cx.may_write(target.database())
     }
 
-    /// Whether the statement keeps something beside its target's rows.
-    pub fn remembers(&self) -> bool {
-        self.name.is_some() && (self.sync.both_ways || self.sync.clauses.match_by.is_some())
-    }
-
     /// Starts the transaction in which a target is read and written. A missing file is not created yet.
     pub fn begin(&mut self, target: &Located) -> Result<()> {
         let (database, writes) = (target.database(), self.writes(target));
         if writes {
             self.cx.enlist(&target.connection)?;
         }
-        if writes && self.remembers() && database.dialect().commits_on_ddl() {
-            let mut store = Store::open(database.clone())?;
-            [&SYNCS, if self.sync.both_ways { &BASELINE } else { &IDS }]
-                .into_iter()
-                .try_for_each(|table| store.ensure(table).map(drop))?;
+        if writes && database.dialect().commits_on_ddl() {
+            self.state_tables().into_iter().try_for_each(|table| self.store(target)?.ensure(table).map(drop))?;
+        }
+        // What was known of the state may not hold once the lock is ours.
+        self.store = None;
+        let lock = self.name.as_ref().filter(|_| writes).map(|name| Memory::lock_of(name, self.mandate.clone()));
+        if let Some(lock) = lock.filter(|_| !target.holds_state() && (self.holds.is_empty() || !self.sync.both_ways)) {
+            let home = self.cx.home()?;
+            home.create()?;
+            // Not the number that a database is claimed by, as the home store may be the other side's database.
+            self.holds.push(home.database.hold(!lock, "another run with this name", self.cx.cancel())?);
         }
         if database.driver.exists() {
             self.transactions.begin(database, if writes { Access::Write } else { Access::Read })?;
-            if let Some(name) = self.name.as_ref().filter(|_| writes) {
-                database.link()?.claim(Memory::new(name, self.mandate.clone(), TableName::default()).id)?;
-            }
+            lock.map_or(Ok(()), |lock| database.link()?.claim(lock))?;
         }
         Ok(())
     }
 
-    /// What the sync remembers of a leg's target. It starts afresh if that has to be created.
-    pub fn memory(&self, leg: &Leg, store: &mut Store) -> Result<(Memory, bool)> {
-        let key = leg.plan.key.iter().map(|(name, _)| name.to_lowercase()).collect::<Vec<_>>().join(", ");
-        let target = match leg.target.is_file() {
-            true => TableName::new(leg.target.database().driver.identity()),
-            false => leg.target.name.clone(),
-        };
-        let fresh = Memory {
-            key_columns: Some(key),
-            ..Memory::new(self.name.as_deref().unwrap_or(""), self.mandate.clone(), target)
-        };
-        match fresh.stored(store)?.filter(|_| !leg.plan.creates) {
-            Some(stored) if stored.key_columns != fresh.key_columns => Err(failure!(
-                "the sync {} was last identified by {}",
-                fresh.name,
-                stored.key_columns.unwrap_or_default()
-            )
-            .with_hint(format!("to start afresh with another key: reset sync {} all", fresh.name))),
-            Some(stored) => Ok((stored, true)),
-            None => Ok((fresh, false)),
-        }
+    /// The rows come first: state that lags behind them costs only a second look.
+    pub fn commit(&mut self, target: &Located) -> Result<()> {
+        self.transactions.commit(target.database())?;
+        self.state_database(target).map_or(Ok(()), |database| self.transactions.commit(&database))
     }
 
     fn one_way(&mut self) -> Result<Rows> {
@@ -133,17 +150,21 @@ impl Job<'_> {
         let mut legs = if self.is_many() {
             self.open_all(&target)?
         } else {
-            let source = self.cx.open(&sync.source, !sync.explain)?;
+            let progress = self.progress(sync, &target)?;
+            self.cx.locals.extend(progress.as_ref().map(|progress| progress.placeholder()));
+            let source = match &sync.clauses.for_each {
+                Some(name) => self.open_for_each(name, &target, progress.as_ref())?,
+                None => self.cx.open(&sync.source, !sync.explain)?,
+            };
             source.database().into_iter().try_for_each(|database| self.transactions.begin(database, Access::Read))?;
-            vec![self.open_leg(sync.clone(), source, target.clone())?]
+            vec![self.open_leg(sync.clone(), source, target.clone(), progress)?]
         };
         if sync.explain {
             return report::explain(self, &mut legs);
         }
         for mut leg in legs {
             self.cx.warnings.append(&mut leg.plan.warnings);
-            let outcome = self.pair(&mut leg).and_then(|difference| self.apply_rules(&mut leg, difference));
-            let outcome = outcome.map_err(|error| {
+            let outcome = self.find_changes(&mut leg).map_err(|error| {
                 if self.is_many() && !error.message().contains(&leg.tally.label) {
                     error.context(&leg.tally.label)
                 } else {
@@ -163,13 +184,29 @@ impl Job<'_> {
         self.check_limits()?;
         if self.writes(&target) {
             self.transactions.end_reading();
+            self.forget_created(&target)?;
         }
         self.write(&target, legs)?;
-        if self.writes(&target) {
-            self.save_pairs()?;
-            self.transactions.commit(target.database())?;
+        if sync.clauses.once.as_ref().is_some_and(|once| once.on_repeat == OnRepeat::WarnAndProcess) {
+            let mut legs = std::mem::take(&mut self.legs);
+            legs.iter_mut().try_for_each(|leg| self.list_repeats(leg, "warned").map(drop))?;
+            self.legs = legs;
         }
+        if self.writes(&target) {
+            self.remember()?;
+            self.commit(&target)?;
+        }
+        self.warn_of_repeats();
         report::result(self)
+    }
+
+    fn find_changes(&mut self, leg: &mut Leg) -> Result<()> {
+        if self.remembers() {
+            self.recall(leg)?;
+        }
+        let difference = self.pair(leg)?;
+        self.apply_rules(leg, difference)?;
+        self.check_repeats(leg)
     }
 
     /// A leg for each table of `*`, parents first.
@@ -206,8 +243,9 @@ impl Job<'_> {
                 ..side.clone()
             };
             let (statement, table) = (narrow(sync, &names, index, self.cx)?, at(&source).table()?);
+            let progress = self.progress(&statement, &at(target))?;
             legs.push(
-                self.open_leg(statement, Source::of_table(source.database(), table), at(target))
+                self.open_leg(statement, Source::of_table(source.database(), table), at(target), progress)
                     .map_err(|error| error.context(name))?,
             );
         }
@@ -241,29 +279,4 @@ impl Job<'_> {
         }
         Ok(())
     }
-}
-
-/// No sync keeps marks yet, so only `reset sync … all` has anything to forget.
-pub fn reset(cx: &mut Context, name: &Sql, everything: bool) -> Result<()> {
-    if !everything {
-        bail!("this version of syncql keeps no marks; \"reset sync … all\" forgets pairs and baselines");
-    }
-    let (wanted, mut found) = (name.resolve(cx)?, false);
-    let home = Connection::new(OWN, cx.home()?.database.driver.clone());
-    for connection in listings::with_state(cx).into_iter().chain([home]) {
-        let mut store = Store::open(connection.database.clone())?;
-        for memory in
-            Memory::all(&mut store)?.iter().filter(|memory| memory.name.to_lowercase() == wanted.to_lowercase())
-        {
-            found = true;
-            if cx.may_write(&connection.database) {
-                cx.enlist(&connection)?;
-                connection.database.within(Access::Write, || memory.forget(&mut store))?;
-            } else {
-                plain::skip(cx)?;
-            }
-        }
-    }
-    cx.warnings.extend((!found).then(|| format!("no attached connection remembers a sync \"{wanted}\"")));
-    Ok(())
 }

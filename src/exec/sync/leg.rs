@@ -1,7 +1,9 @@
 //! One source and one target, from their descriptions to the changes between them.
 
 use super::job::Job;
+use super::partners::Pairs;
 use super::tally::Tally;
+use super::tracking::Progress;
 use super::transform::Transform;
 use crate::exec::catalog::Located;
 use crate::exec::evaluator::{Evaluator, INPUT, with_plain_names};
@@ -9,7 +11,7 @@ use crate::exec::settle::{Settling, into_engine, unread};
 use crate::exec::source::Source;
 use crate::model::{Error, Family, Field, Result, Table, Type};
 use crate::plan::{self, Inputs, Plan, Row};
-use crate::spill::Spool;
+use crate::spill::{Spool, SpoolWriter};
 use crate::syntax::ast::Sync;
 
 pub(super) struct Leg {
@@ -24,20 +26,41 @@ pub(super) struct Leg {
     pub changes: [Spool; 3],
     /// Under `match by`: the rows that were inserted, each with its new primary key.
     pub inserted: Vec<Spool>,
+    pub pairs: Pairs,
+    pub progress: Option<Progress>,
+    /// Under `keep ids`: what the target's identity holds for each source row.
+    pub source_keys: Option<SpoolWriter>,
+    /// Under `once`: the sorted keys of the changes that are repeats.
+    pub repeats: Spool,
 }
 
 impl Job<'_> {
-    pub(super) fn open_leg(&mut self, statement: Sync, mut source: Source, mut target: Located) -> Result<Leg> {
+    pub(super) fn open_leg(
+        &mut self,
+        statement: Sync,
+        mut source: Source,
+        mut target: Located,
+        progress: Option<Progress>,
+    ) -> Result<Leg> {
         let at_target = |error: Error| error.at(&statement.target.sql.span);
         let existing = target.find().map_err(at_target)?;
         target.name = existing.as_ref().map_or(target.name.clone(), |table| table.name.clone());
         let dialect = target.database().dialect();
-        if source.table.fields.is_empty() {
+        let has_no_columns = source.table.fields.is_empty();
+        if has_no_columns {
             // An empty list of documents has whatever columns it is asked for.
             let fields = existing.iter().flat_map(|table| table.names()).map(|name| Field::new(name, Type::Any));
             source = Source::of_rows(fields.collect(), Spool::default());
         }
-        let transform = Transform::new(self.cx, &statement, &mut source, !self.is_cautious)?;
+        let tracker = match progress.as_ref().filter(|_| !has_no_columns) {
+            // Each of its queries was filtered by itself.
+            Some(progress) if statement.clauses.for_each.is_some() => {
+                progress.at_first().tracker(self.cx, &mut source)?
+            }
+            Some(progress) => progress.tracker(self.cx, &mut source)?,
+            None => None,
+        };
+        let transform = Transform::new(self.cx, &statement, &mut source, !self.is_cautious)?.tracking(tracker);
 
         let is_text_file = dialect.adopt(&Field::new("", Type::Any), 0).storage.notation().is_some();
         let needs_type = |column: &usize| {
@@ -82,7 +105,23 @@ impl Job<'_> {
             target.database().link()?.guard(table, plan.target_uniqueness == plan::Uniqueness::Proven)?;
         }
         let tally = Tally { label: target.label(), allowance: self.allowance.clone(), ..Tally::default() };
-        Ok(Leg { source, transform, target, existing, plan, tally, changes: Default::default(), inserted: Vec::new() })
+        let source_keys =
+            (statement.clauses.ids.is_some() && plan.pairing != plan::Pairing::Partner).then(SpoolWriter::default);
+        let (changes, inserted, pairs, repeats) = Default::default();
+        Ok(Leg {
+            source,
+            transform,
+            target,
+            existing,
+            plan,
+            tally,
+            changes,
+            inserted,
+            pairs,
+            progress,
+            source_keys,
+            repeats,
+        })
     }
 
     /// The columns that `set` needs in a table that is yet to be created from these.

@@ -2,26 +2,36 @@
 //!
 //! ```text
 //! source ─ transform ─ rows ─┐
-//!                            ├─ pairing ─ rules ─ write ─ report
+//!                            ├─ pairing ─ rules ─ write ─ memory ─ report
 //! target ─────────────  rows ┘
 //! ```
 
 mod baseline;
 mod duplicates;
+mod for_each;
+mod images;
 mod in_place;
 mod job;
 mod leg;
 mod logic;
+mod memory;
 mod normalizer;
+mod once;
 mod pairing;
 mod partners;
 mod report;
 mod rows;
 mod rules;
 mod tally;
+mod tracking;
 mod transform;
 mod two_way;
+mod undo;
 mod write;
 
-pub(super) use job::{reset, run};
+pub(super) use images::Image;
+pub(super) use job::run;
 pub(super) use normalizer::Normalizer;
+pub(super) use once::PROCESSED;
+pub(super) use tally::describe_key;
+pub(super) use undo::undo;

@@ -63,13 +63,14 @@ impl Job<'_> {
             transform: &mut leg.transform,
             tally: &mut leg.tally,
             normalizer,
+            keys: leg.source_keys.as_mut(),
             cancel: &cancel,
         };
         let old = OldRows { plan, database: &database, table: leg.existing.as_ref(), cancel: &cancel };
         let (clauses, mut target_rows) = (&plan.statement.clauses, 0);
         let mut read_old = |keys, sink: Sink| old.read(keys, sink).map(|count| target_rows = count);
         let mut comparison = plan.comparison(false);
-        if clauses.on_one_match == Some(OnMatch::Error) && plan.pairing != Pairing::Partner {
+        if clauses.on_one_match == Some(OnMatch::Error) && clauses.match_by.is_none() {
             // A key is never NULL, so every pair reaches the rules.
             comparison.checks.push(Check::Unflagged { column: 0 });
         }
@@ -80,11 +81,10 @@ impl Job<'_> {
             if resolves {
                 new = duplicates::resolve(plan, &new)?;
             }
-            let mut old = sorted(|sink| read_old(None, sink))?;
             if plan.pairing == Pairing::Partner {
-                leg.tally.target_rows = target_rows;
-                return self.pair_with_partners(leg, &new, &old);
+                return self.pair_with_partners(leg, &new);
             }
+            let mut old = sorted(|sink| read_old(None, sink))?;
             if let Some(rule) = clauses.on_many_matches {
                 (new, old) = duplicates::settle_many(plan, rule, &new, &old, &mut leg.tally)?;
             }

@@ -1,209 +1,277 @@
-//! `match by`: finds each source row's partners, by a stored pair or by the user's query.
+//! `match by` and `generate ids`: finds each source row's partners, by a stored pair or by the user's query.
+//!
+//! Rows are paired here by the ledger key of the target's id.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
 
 use super::duplicates::many_matches;
 use super::job::Job;
 use super::leg::Leg;
 use super::logic::RowScope;
+use super::pairing::sorted;
+use super::rows::OldRows;
 use super::tally::describe_key;
+use crate::backend::Scan;
 use crate::diff::{Difference, diff, key};
-use crate::model::{Batch, ErrorKind, Operation, Result, Scalar, Value, bail, failure};
+use crate::model::{Batch, Column, ErrorKind, Operation, Result, Scalar, Type, Value, bail, failure};
 use crate::plan::Plan;
-use crate::spill::{Spool, SpoolWriter};
-use crate::state::tables::IDS;
-use crate::state::{Memory, Store, key_text};
-use crate::syntax::Renderer;
+use crate::spill::{Cursor, Spool, SpoolWriter};
+use crate::state::{Ledger, ids};
 use crate::syntax::ast::OnMatch;
+use crate::syntax::{Bound, Renderer};
 
-/// Source keys and target keys, as text.
-type Ids = BTreeSet<(String, String)>;
-
+#[derive(Default)]
 pub(super) struct Pairs {
-    store: Store,
-    memory: Memory,
-    stored: Ids,
-    /// Those that hold before any row is written.
-    current: Ids,
+    stored: Spool,
+    /// Those that hold before any row is written, each behind the ledger key of its target's id, and sorted by that.
+    current: Spool,
 }
 
-fn target_id(plan: &Plan, values: impl Iterator<Item = Scalar>) -> String {
-    let values: Vec<_> = values.collect();
-    key_text(
-        plan.identity
-            .iter()
-            .map(|column| plan.target.fields[*column].name.as_str())
-            .zip(values.iter().map(Scalar::get)),
-    )
+/// The ids of the primary keys at these places.
+fn target_ids(plan: &Plan, batch: &Batch, places: impl IntoIterator<Item = usize>) -> Arc<Column> {
+    ids::of_keys(&plan.target.names_of(&plan.identity), &batch.project(places))
 }
 
-/// The primary key of an old row that starts at `start`.
-fn id_of_old(plan: &Plan, batch: &Batch, row: usize, start: usize) -> String {
-    target_id(
-        plan,
-        plan.identity
-            .iter()
-            .filter_map(|column| plan.place_in_old(*column))
-            .map(|place| Scalar::new(batch.get(row, start + place))),
-    )
+fn source_ids(plan: &Plan, batch: &Batch) -> Arc<Column> {
+    ids::of_keys(&plan.key_names(), &batch.project(plan.key_places()))
+}
+
+/// Rows behind the ledger key of an id of theirs.
+fn behind(ids: &Column, batch: &Batch) -> Batch {
+    Batch::new([Ledger::keys(ids)]).beside(batch)
+}
+
+/// The rows whose keys are, or are not, among those of `others`. Both are sorted.
+fn sieve(rows: &Spool, others: &Spool, is_wanted: bool) -> Result<Spool> {
+    let mut others = Cursor::new(others)?;
+    rows.map(|batch| {
+        let found = (0..batch.rows)
+            .map(|row| Ok(others.seek(batch.columns[0].bytes(row))?.is_some()))
+            .collect::<Result<Vec<_>>>()?;
+        Ok(batch.filter(|row| found[row] == is_wanted))
+    })
+}
+
+fn without_first(batch: &Batch) -> Batch {
+    batch.project(1..batch.columns.len())
+}
+
+/// The user's query, and the target's rows that it may return.
+struct Matcher {
+    query: Bound,
+    known: HashSet<u128>,
 }
 
 impl Job<'_> {
-    /// Both spools are sorted: `new` by the source's key and `old` by the target's primary key.
-    pub(super) fn pair_with_partners(&mut self, leg: &mut Leg, new: &Spool, old: &Spool) -> Result<Difference> {
-        let (mut store, mut stored) = (Store::open(leg.target.database().clone())?, Ids::new());
-        let memory = self.remembers().then(|| self.memory(leg, &mut store)).transpose()?.map(|(memory, _)| memory);
-        if let Some(memory) = &memory {
-            store.read(&IDS, Some(memory.id))?.each_row(|batch, row| {
-                Ok(_ = stored.insert((batch.get(row, 1).to_string(), batch.get(row, 2).to_string())))
-            })?;
-        }
-        let (plan, tally, database) = (&leg.plan, &mut leg.tally, leg.target.database());
-        let clauses = &plan.statement.clauses;
-        // By its encoded key, each target row's id; and by source key, the rows that are still there of stored pairs.
-        let (mut ids, mut remembered) = (HashMap::new(), HashMap::<&str, Vec<Vec<u8>>>::new());
-        let owners: HashMap<_, _> = stored.iter().map(|(source, target)| (target.as_str(), source.as_str())).collect();
-        old.each_row(|batch, row| {
-            let (id, key) = (id_of_old(plan, batch, row, 0), batch.columns[0].bytes(row).to_vec());
-            owners
-                .get(id.as_str())
-                .into_iter()
-                .for_each(|source| remembered.entry(source).or_default().push(key.clone()));
-            ids.insert(key, id);
-            Ok(())
-        })?;
+    /// `new` is sorted by the source's key.
+    pub(super) fn pair_with_partners(&mut self, leg: &mut Leg, new: &Spool) -> Result<Difference> {
+        let memory = self.remembers().then(|| self.recall(leg)).transpose()?;
+        let new = new.sorted(|batch| Ok(behind(&source_ids(&leg.plan, &batch), &batch)))?;
+        let wanted = Some(&new).filter(|new| leg.plan.probes && new.rows() <= Scan::MAX_KEYS);
+        let stored = match memory {
+            Some((memory, _)) => ids::read(self.store(&leg.target)?, memory.id, wanted)?,
+            None => Spool::default(),
+        };
+        let old = self.partners_side(leg, wanted.map(|_| &stored))?;
+        let alive = sieve(&stored.sorted(|batch| Ok(behind(&batch.columns[2], &batch)))?, &old, true)?;
+        let (paired, claims, spared) =
+            self.claim_partners(leg, &new, &alive.sorted(|batch| Ok(without_first(&batch)))?, &old)?;
 
-        let (query, dialect) = (clauses.match_by.clone().unwrap_or_default(), database.dialect());
-        let (tokens, quote) = (query.tokens(), |name: &str| dialect.quote(name));
-        let bound = Renderer::new(&tokens, self.cx, &quote).with_parameters(
+        // What is left of the stored pairs has lost its source row.
+        let (plan, orphans) = (&leg.plan, sieve(&alive, &claims, false)?);
+        let found = diff(&mut paired.sorted(Ok)?.batches(), &mut old.batches(), &plan.comparison(false))?;
+        let keyed = |rows: &Spool, places: Vec<usize>| {
+            rows.sorted(|batch| {
+                Ok(key::prepend(&batch, &places).project([0].into_iter().chain(2..=batch.columns.len())))
+            })
+        };
+        let missing = sieve(&sieve(&found.target_only, &orphans, true)?, &spared, false)?;
+        let difference = Difference {
+            source_only: keyed(&found.source_only, plan.key_places())?,
+            unequal: keyed(&found.unequal, plan.key_places())?,
+            target_only: keyed(
+                &missing,
+                plan.identity.iter().filter_map(|column| plan.place_in_old(*column)).collect(),
+            )?,
+            equal: found.equal,
+        };
+        leg.pairs = Pairs { stored, current: Spool::merge(&[claims, orphans])? };
+        Ok(difference)
+    }
+
+    /// The old rows: all, or at least those of some pairs.
+    fn partners_side(&self, leg: &mut Leg, pairs: Option<&Spool>) -> Result<Spool> {
+        let (plan, mut count) = (&leg.plan, 0);
+        let keys = pairs.map(|pairs| pairs.map(|batch| Ok(batch.project([2])))?.to_batch()).transpose()?;
+        let is_plain = |keys: &Batch| match (plan.identity.as_slice(), keys.columns.first()) {
+            (_, None) => true,
+            ([column], Some(ids)) => ids.iter().all(|id| match plan.target.fields[*column].ty {
+                Type::Text(_) | Type::Uuid => id.as_text().is_some_and(|text| !text.starts_with('{')),
+                _ => id.as_int().is_some(),
+            }),
+            _ => false,
+        };
+        let old =
+            OldRows { plan, database: leg.target.database(), table: leg.existing.as_ref(), cancel: self.cx.cancel() };
+        let places: Vec<_> = plan.identity.iter().filter_map(|column| plan.place_in_old(*column)).collect();
+        let rows = sorted(|sink| {
+            let mut rekey =
+                |batch: Batch| sink(behind(&target_ids(plan, &batch, places.clone()), &without_first(&batch)));
+            old.read(keys.filter(is_plain), &mut rekey).map(|rows| count = rows)
+        })?;
+        leg.tally.target_rows = count;
+        Ok(rows)
+    }
+
+    fn matcher(&self, leg: &Leg, old: &Spool) -> Result<Option<Matcher>> {
+        let Some(query) = &leg.plan.statement.clauses.match_by else { return Ok(None) };
+        let (tokens, dialect, mut known) = (query.tokens(), leg.target.database().dialect(), HashSet::new());
+        let quote = |name: &str| dialect.quote(name);
+        let query = Renderer::new(&tokens, self.cx, &quote).with_parameters(
             &|number| dialect.parameter(number),
             &|value| dialect.literal(value),
             true,
         )?;
-        let (mut keyed, mut claims, mut current, mut spared) =
-            (SpoolWriter::default(), HashMap::new(), Ids::new(), HashSet::new());
-        new.each_row(|batch, row| {
-            self.cx.cancel().check()?;
-            let source_id = key_text(plan.key_of(batch, row));
-            let is_flagged =
-                !batch.columns[plan.flag_place()].is_null(row) || !batch.columns[plan.filtered_place()].is_null(row);
-            let (mut partners, mut rule) =
-                (remembered.remove(source_id.as_str()).unwrap_or_default(), OnMatch::UpdateAll);
-            if partners.is_empty() && !is_flagged {
-                let values = bound.values(&RowScope {
-                    cx: self.cx,
-                    plan,
-                    operation: Operation::Insert,
-                    batch,
-                    row,
-                    bare_is_source: true,
-                })?;
-                let found = database.link()?.fetch(&bound.sql, &values.iter().map(Scalar::get).collect::<Vec<_>>());
-                let found = found.map_err(|error| {
-                    error.context(format!("match by, for {}", describe_key(plan.key_of(batch, row)))).at(&query.span)
-                })?;
-                if found.rows > 0 && found.columns.len() != plan.identity.len() {
-                    bail!(
-                        "match by has to return the target's primary key: {}",
-                        plan.target.names_of(&plan.identity).join(", ")
-                    );
-                }
-                partners =
-                    BTreeSet::from_iter((0..found.rows).map(|row| key::of(found.row(row)))).into_iter().collect();
-                if plan.within.is_empty() && partners.iter().any(|key| !ids.contains_key(key)) {
-                    bail!("match by returned something that is not the primary key of a row of the target");
-                }
-                partners.retain(|key| ids.contains_key(key));
-                rule = if partners.len() > 1 {
-                    clauses.on_many_matches.unwrap_or(OnMatch::Error)
-                } else {
-                    clauses.on_one_match.unwrap_or(rule)
-                };
-            }
-            match rule {
-                _ if partners.is_empty() => {}
-                OnMatch::Skip | OnMatch::Error => {
-                    let error = if partners.len() > 1 {
-                        many_matches(partners.len())
-                    } else {
-                        failure!("it has a match in the target").of_kind(ErrorKind::Row)
-                    };
-                    spared.extend(partners);
-                    tally.skipped += usize::from(rule == OnMatch::Skip);
-                    return if rule == OnMatch::Skip {
-                        Ok(())
-                    } else {
-                        tally.reject(plan, Operation::Update, batch, row, error)
-                    };
-                }
-                OnMatch::Insert => partners.clear(),
-                OnMatch::UpdateFirst => partners.truncate(1),
-                OnMatch::UpdateAll => {}
-            }
-            let own = [&[key::UNUSED], batch.columns[0].bytes(row)].concat();
-            for partner in partners.iter().chain(partners.is_empty().then_some(&own)) {
-                if let Some(id) = ids.get(partner) {
-                    if let Some(other) = claims.insert(partner.clone(), source_id.clone()) {
-                        bail!("the source rows {other} and {source_id} have the same partner in the target: {id}");
-                    }
-                    current.insert((source_id.clone(), id.clone()));
-                }
-                keyed
-                    .push_row(&[Value::Bytes(partner)].into_iter().chain(batch.row(row).skip(1)).collect::<Vec<_>>())?;
-            }
-            Ok(())
-        })?;
-
-        // What is left of the stored pairs has lost its source row.
-        let orphans = remembered
-            .iter()
-            .flat_map(|(source, keys)| keys.iter().map(move |key| (key, *source)))
-            .filter(|(key, _)| !claims.contains_key(*key));
-        let orphans: HashMap<_, _> = orphans.collect();
-        current.extend(orphans.iter().map(|(key, source)| ((*source).to_owned(), ids[*key].clone())));
-        let found = diff(&mut keyed.finish()?.batches(), &mut old.batches(), &plan.comparison(false))?;
-        let by_source_key = |batch: Batch| {
-            Ok(key::prepend(&batch, &plan.key_places()).project([0].into_iter().chain(2..=batch.columns.len())))
-        };
-        let is_orphan = |key: &[u8]| orphans.contains_key(&key.to_vec()) && !spared.contains(key);
-        let difference = Difference {
-            source_only: found.source_only.sorted(by_source_key)?,
-            unequal: found.unequal.sorted(by_source_key)?,
-            target_only: found.target_only.filter(|batch, row, _| is_orphan(batch.columns[0].bytes(row)))?,
-            equal: found.equal,
-        };
-        self.pairs = memory.map(|memory| Pairs { store, memory, stored, current });
-        Ok(difference)
+        old.each_row(|batch, row| Ok(_ = known.insert(xxhash_rust::xxh3::xxh3_128(batch.columns[0].bytes(row)))))?;
+        Ok(Some(Matcher { query, known }))
     }
 
-    /// Stores the pairs as they are after the writes.
-    pub(super) fn save_pairs(&mut self) -> Result<()> {
-        let (Some(Pairs { mut store, memory, stored, mut current }), Some(leg)) =
-            (self.pairs.take(), self.legs.first())
-        else {
-            return Ok(());
-        };
-        let (plan, mut gone) = (&leg.plan, HashSet::new());
-        if plan.removes_rows() {
-            leg.changes[Operation::Delete as usize]
-                .each_row(|batch, row| Ok(_ = gone.insert(id_of_old(plan, batch, row, plan.new_width()))))?;
+    /// The ids of the rows that the query finds, in the order of their primary keys.
+    fn matches(&self, leg: &Leg, matcher: &Matcher, batch: &Batch, row: usize) -> Result<Vec<Scalar>> {
+        let plan = &leg.plan;
+        let values = matcher.query.values(&RowScope {
+            cx: self.cx,
+            plan,
+            operation: Operation::Insert,
+            batch,
+            row,
+            bare_is_source: true,
+        })?;
+        let found = leg
+            .target
+            .database()
+            .link()?
+            .fetch(&matcher.query.sql, &values.iter().map(Scalar::get).collect::<Vec<_>>());
+        let found = found.map_err(|error| {
+            let span = plan.statement.clauses.match_by.as_ref().map_or(0..0, |query| query.span.clone());
+            error.context(format!("match by, for {}", describe_key(plan.key_of(batch, row)))).at(&span)
+        })?;
+        if found.rows == 0 {
+            return Ok(Vec::new());
         }
-        current.retain(|(_, target)| !gone.contains(target));
-        for rows in &leg.inserted {
-            rows.each_row(|batch, row| {
-                let target = target_id(plan, batch.row(row).skip(plan.new_width()).map(Scalar::new));
-                Ok(_ = current.insert((key_text(plan.key_of(&batch.project(0..plan.new_width()), row)), target)))
-            })?;
+        if found.columns.len() != plan.identity.len() {
+            bail!(
+                "match by has to return the target's primary key: {}",
+                plan.target.names_of(&plan.identity).join(", ")
+            );
         }
-        let rows = |these: &Ids, not: &Ids| {
-            let mut rows = SpoolWriter::default();
-            these.difference(not).try_for_each(|(source, target)| {
-                rows.push_row(&[Value::Int(memory.id), Value::Text(source), Value::Text(target)])
-            })?;
-            rows.finish()
-        };
-        memory.save(&mut store)?;
-        store.delete(&IDS, &rows(&stored, &current)?)?;
-        store.insert(&IDS, &rows(&current, &stored)?)
+        let ids = target_ids(plan, &found, 0..found.columns.len());
+        let keys = Ledger::keys(&ids);
+        let is_known = |row: &usize| matcher.known.contains(&xxhash_rust::xxh3::xxh3_128(keys.bytes(*row)));
+        if plan.within.is_empty() && !(0..found.rows).all(|row| is_known(&row)) {
+            bail!("match by returned something that is not the primary key of a row of the target");
+        }
+        let by_key: BTreeMap<_, _> =
+            (0..found.rows).filter(is_known).map(|row| (key::of(found.row(row)), Scalar::new(ids.get(row)))).collect();
+        Ok(by_key.into_values().collect())
+    }
+
+    /// Gives the new rows their partners' keys. Returns those rows, the sorted pairs behind those keys, and the
+    /// sorted keys of the rows that were matched and left alone.
+    fn claim_partners(&self, leg: &mut Leg, new: &Spool, stored: &Spool, old: &Spool) -> Result<(Spool, Spool, Spool)> {
+        let (matcher, mut stored) = (self.matcher(leg, old)?, Cursor::new(stored)?);
+        let [mut paired, mut claims, mut spared] = <[SpoolWriter; 3]>::default();
+        for keyed in new.batches() {
+            let keyed = keyed?;
+            let (batch, mut partners, mut rows, mut unpaired) =
+                (without_first(&keyed), Column::default(), Vec::new(), Vec::new());
+            for row in 0..batch.rows {
+                self.cx.cancel().check()?;
+                let (plan, before) = (&leg.plan, partners.len());
+                while let Some((pair, at)) = stored.seek(keyed.columns[0].bytes(row))? {
+                    partners.push(pair.get(at, 2));
+                    stored.advance()?;
+                }
+                let is_flagged = !batch.columns[plan.flag_place()].is_null(row)
+                    || !batch.columns[plan.filtered_place()].is_null(row);
+                let clauses = &plan.statement.clauses;
+                let mut found = match matcher.as_ref().filter(|_| partners.len() == before && !is_flagged) {
+                    Some(matcher) => self.matches(leg, matcher, &batch, row)?,
+                    None => Vec::new(),
+                };
+                match if found.len() > 1 {
+                    clauses.on_many_matches.or(Some(OnMatch::Error))
+                } else {
+                    clauses.on_one_match
+                } {
+                    Some(rule @ (OnMatch::Skip | OnMatch::Error)) if !found.is_empty() => {
+                        found.iter().try_for_each(|id| spared.push_row(&[id.get()]))?;
+                        let error = match found.len() {
+                            1 => failure!("it has a match in the target").of_kind(ErrorKind::Row),
+                            count => many_matches(count),
+                        };
+                        match rule {
+                            OnMatch::Skip => leg.tally.skipped += 1,
+                            _ => leg.tally.reject(plan, Operation::Update, &batch, row, error)?,
+                        }
+                        continue;
+                    }
+                    Some(OnMatch::Insert) => found.clear(),
+                    Some(OnMatch::UpdateFirst) => found.truncate(1),
+                    _ => {}
+                }
+                found.iter().for_each(|id| partners.push(id.get()));
+                rows.resize(partners.len(), row);
+                unpaired.extend((partners.len() == before).then_some(row));
+            }
+            let (partners, taken) = (Arc::new(partners), batch.take(&rows));
+            claims.push(behind(&partners, &ids::pairs(source_ids(&leg.plan, &taken), partners.clone())))?;
+            paired.push(behind(&partners, &without_first(&taken)))?;
+            // No ledger key starts with these two bytes, as the second is not UTF-8.
+            let own: Vec<_> =
+                unpaired.iter().map(|row| [&[key::UNUSED; 2], batch.columns[0].bytes(*row)].concat()).collect();
+            let keys = Batch::new([own.iter().map(|key| Value::Bytes(key)).collect()]);
+            paired.push(keys.beside(&without_first(&batch).take(&unpaired)))?;
+        }
+        let claims = claims.finish()?.sorted(Ok)?;
+        let mut previous = None::<(Vec<u8>, String)>;
+        claims.each_row(|batch, row| {
+            match previous.replace((batch.columns[0].bytes(row).into(), batch.get(row, 2).to_string())) {
+                Some((key, other)) if key == batch.columns[0].bytes(row) => {
+                    bail!(
+                        "the source rows {other} and {} have the same partner in the target: {}",
+                        batch.get(row, 2),
+                        batch.get(row, 3)
+                    )
+                }
+                _ => Ok(()),
+            }
+        })?;
+        Ok((
+            paired.finish()?,
+            claims,
+            spared.finish()?.sorted(|batch| Ok(Batch::new([Ledger::keys(&batch.columns[0])])))?,
+        ))
+    }
+
+    /// Stores the pairs as they are after the writes, and returns a part of the journal.
+    pub(super) fn save_pairs(&mut self, leg: &mut Leg, memory: i64) -> Result<(String, Spool)> {
+        let (Pairs { mut stored, current }, plan) = (std::mem::take(&mut leg.pairs), &leg.plan);
+        let deleted =
+            if plan.removes_rows() { leg.changes[Operation::Delete as usize].clone() } else { Spool::default() };
+        let places = plan.places_before(&plan.identity).unwrap_or_default();
+        let gone = deleted.sorted(|batch| Ok(Batch::new([Ledger::keys(&target_ids(plan, &batch, places.clone()))])))?;
+        let inserted = Spool::chain(&leg.inserted)?.sorted(|batch| {
+            Ok(ids::pairs(source_ids(plan, &batch), target_ids(plan, &batch, plan.new_width()..batch.columns.len())))
+        })?;
+        let (kept, store) =
+            (sieve(&current, &gone, false)?.sorted(|batch| Ok(without_first(&batch)))?, self.store(&leg.target)?);
+        // Where only some pairs were read, another may still name a deleted row whose key the target has just reused.
+        if plan.probes && (1..=Scan::MAX_KEYS).contains(&inserted.rows()) {
+            let taken = inserted.sorted(|batch| Ok(Batch::new([Ledger::keys(&batch.columns[2])])))?;
+            stored = Spool::merge(&[stored, ids::owners(store, memory, &taken)?])?;
+        }
+        ids::write(store, memory, &Spool::merge(&[kept, inserted])?, &stored)
     }
 }

@@ -7,16 +7,17 @@ use super::rows::OldRows;
 use super::write::definitions;
 use crate::apply::{Changes, Release, order, script};
 use crate::exec::ResultKind;
-use crate::exec::listings::COUNTS;
 use crate::exec::output::Rows;
+use crate::exec::own_tables::COUNTS;
 use crate::exec::source::describe_scan;
 use crate::model::{Batch, Error, Field, Operation, Result, Type, Value, json, time};
 use crate::spill::{Spool, SpoolWriter};
 use crate::state::{Entry, Run, key_text};
+use crate::syntax::mask_secrets;
 
 fn counts(leg: &Leg) -> [usize; 7] {
     let ([inserted, updated, deleted], tally) = (leg.changes.each_ref().map(Spool::rows), &leg.tally);
-    [inserted, updated, deleted, tally.unchanged, tally.skipped, tally.deferred, tally.rejected.len()]
+    [inserted, updated, deleted, tally.unchanged, tally.skipped, tally.deferred, tally.rejected]
 }
 
 fn status(leg: &Leg) -> &'static str {
@@ -33,13 +34,10 @@ pub(super) fn result(job: &mut Job) -> Result<Rows> {
         let warning = |first: &Entry| {
             format!(
                 "{}: {} rows were rejected, and are listed in entries@syncql; the first, {}: {}",
-                tally.label,
-                tally.rejected.len(),
-                first.key,
-                first.message
+                tally.label, tally.rejected, first.key, first.message
             )
         };
-        job.cx.warnings.extend(tally.rejected.first().map(warning));
+        job.cx.warnings.extend(tally.first_rejected.as_ref().map(warning));
     }
     if job.sync.compare {
         return if job.sync.clauses.as_sql { statements(&job.legs) } else { changes(job) };
@@ -197,25 +195,30 @@ pub(super) fn explain(job: &mut Job, legs: &mut [Leg]) -> Result<Rows> {
 
 /// A named sync goes into the home store's history; of any other, the session keeps the rejected rows.
 pub(super) fn record(job: &mut Job, error: Option<&Error>) {
-    let entries: Vec<_> = job.legs.iter().flat_map(|leg| leg.tally.rejected.clone()).collect();
+    let listed = job.legs.iter_mut().map(|leg| std::mem::take(&mut leg.tally.entries).finish());
+    let entries = listed.collect::<Result<Vec<_>>>().and_then(|entries| Spool::chain(&entries));
     let Some(name) = job.name.as_ref().filter(|_| !job.cx.dry_run && !job.sync.compare && !job.sync.explain) else {
-        return job.cx.entries.extend(entries);
+        return job.cx.entries.extend(entries.ok().filter(|entries| !entries.is_empty()));
     };
+    let target = mask_secrets(&job.sync.target.sql.text);
     let runs = match error {
-        Some(error) => vec![Run {
-            target: &job.sync.target.sql.text,
-            status: "failed",
-            error: Some(error.message()),
-            counts: [0; 7],
-        }],
+        Some(error) => {
+            vec![Run { target: Some(&target), status: "failed", error: Some(error.message()), counts: [0; 7] }]
+        }
         None => job
             .legs
             .iter()
-            .map(|leg| Run { target: &leg.tally.label, status: status(leg), error: None, counts: counts(leg) })
+            .map(|leg| Run { target: Some(&leg.tally.label), status: status(leg), error: None, counts: counts(leg) })
             .collect(),
     };
     let recorded = job.cx.home().and_then(|home| {
-        home.record((name, job.mandate.as_deref()), job.started, &runs, &entries, job.cx.history_days)
+        home.record(
+            [Some(name), job.mandate.as_deref(), job.cx.worker.as_deref()],
+            job.started,
+            &runs,
+            &entries?,
+            job.cx.settings.horizon(),
+        )
     });
     job.cx.warnings.extend(recorded.err().map(|error| format!("the run could not be added to the history: {error}")));
 }

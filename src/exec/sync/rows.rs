@@ -13,6 +13,7 @@ use crate::exec::evaluator::BATCHES_AT_ONCE;
 use crate::exec::source::Source;
 use crate::model::{Batch, Cancel, Column, Error, Operation, Result, Sink, Table, Value, failure};
 use crate::plan::{Origin, Pairing, Plan, Uniqueness};
+use crate::spill::SpoolWriter;
 
 /// Refuses a key that a side has twice, looking only where no constraint rules that out.
 pub(super) struct KeyCheck<'a> {
@@ -56,6 +57,8 @@ pub(super) struct NewRows<'a> {
     pub transform: &'a mut Transform,
     pub tally: &'a mut Tally,
     pub normalizer: Normalizer,
+    /// Takes the values of the target's identity.
+    pub keys: Option<&'a mut SpoolWriter>,
     pub cancel: &'a Cancel,
 }
 
@@ -72,6 +75,9 @@ impl NewRows<'_> {
                 let batch = self.lay_out(transformed)?;
                 self.tally.source_rows += batch.rows;
                 check.count(&batch)?;
+                if let Some(keys) = &mut self.keys {
+                    keys.push(batch.project((1..=plan.within.len()).chain(plan.key_places())))?;
+                }
                 sink(batch)?;
             }
             Ok(())
@@ -207,7 +213,8 @@ impl OldRows<'_> {
             .iter()
             .filter_map(|(column, value)| Some(Filter::equal(self.stored(*column)?, value.get())))
             .collect();
-        let key_columns: Option<Vec<_>> = plan.identity[plan.within.len().min(plan.identity.len())..]
+        let key_columns: Option<Vec<_>> = plan.identity
+            [if plan.pairing == Pairing::Partner { 0 } else { plan.within.len() }..]
             .iter()
             .map(|column| self.stored(*column))
             .collect();

@@ -41,7 +41,7 @@ fn admits(plan: &Plan, operation: Operation, batch: &Batch, row: usize, tally: &
     let rule = if operation == Insert {
         clauses.on_no_match
     } else {
-        clauses.on_one_match.filter(|_| plan.pairing != Pairing::Partner)
+        clauses.on_one_match.filter(|_| clauses.match_by.is_none())
     };
     let (flag, is_filtered) = (batch.get(row, plan.flag_place()), batch.get(row, plan.filtered_place()).is_true());
     let cause = match (flag, rule) {
@@ -113,7 +113,7 @@ fn deletes(plan: &Plan, missing: &Spool, tombstones: Spool, tally: &mut Tally) -
     let mut rows = tombstones;
     if plan.has(Delete) && clauses.deleted_when.is_none() {
         let source_is_whole = !plan.statement.compare
-            && tally.rejected.is_empty()
+            && tally.rejected == 0
             && !matches!(plan.statement.source.kind, TableKind::All { .. });
         if source_is_whole && tally.source_rows == 0 && !missing.is_empty() && !clauses.allow_empty_source {
             return Err(empty_source(&tally.label));
@@ -173,7 +173,7 @@ impl Job<'_> {
             leg.changes[operation as usize] = refuse_nulls(&leg.plan, operation, rows, &mut leg.tally)?;
         }
         if leg.tally.has_unknown_key && leg.plan.statement.clauses.deleted_when.is_none() {
-            leg.tally.deferred += std::mem::take(&mut leg.changes[Delete as usize]).rows();
+            leg.tally.defer(&leg.plan, &std::mem::take(&mut leg.changes[Delete as usize]))?;
         }
         Ok(())
     }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::tracking::Tracker;
 use crate::backend::Dialect;
 use crate::backend::duckdb::Duckdb;
 use crate::exec::Context;
@@ -23,6 +24,8 @@ pub(super) struct Transform {
     evaluator: Option<Evaluator>,
     /// Whether there is a `where`, and a `deleted when`.
     conditions: [bool; 2],
+    /// Its values are the last column of `row`.
+    pub tracker: Option<Tracker>,
 }
 
 pub(super) struct Transformed {
@@ -73,6 +76,7 @@ impl Transform {
             inputs: Vec::new(),
             evaluator: None,
             conditions: conditions.map(Option::is_some),
+            tracker: None,
         };
         let Some(first) = expressions.first() else { return Ok(transform) };
 
@@ -138,6 +142,11 @@ impl Transform {
         Ok(transform)
     }
 
+    pub fn tracking(mut self, tracker: Option<Tracker>) -> Self {
+        self.row.fields.extend(tracker.as_ref().map(Tracker::field));
+        Self { tracker, ..self }
+    }
+
     pub fn has_expressions(&self) -> bool {
         self.evaluator.is_some()
     }
@@ -145,7 +154,9 @@ impl Transform {
     /// The source columns that have to be read.
     pub fn reads(&self, plan: &Plan) -> Vec<usize> {
         let is_needed = |column: &usize| {
-            self.inputs.contains(column) || (plan.source_place(*column).is_some() && !self.mapped.contains(column))
+            self.inputs.contains(column)
+                || self.tracker.as_ref().is_some_and(|tracker| tracker.column == *column)
+                || (plan.source_place(*column).is_some() && !self.mapped.contains(column))
         };
         let needed: Vec<_> = self.row.visible().filter(is_needed).collect();
         if needed.is_empty() { vec![0] } else { needed }
@@ -154,11 +165,16 @@ impl Transform {
     /// The batches have the columns `reads`.
     pub fn apply(&mut self, batches: &[Batch], reads: &[usize], tolerance: usize) -> Result<Vec<Transformed>> {
         let spread = |batch: &Batch| {
-            let mut columns = vec![None; self.row.fields.len()];
+            let (mut columns, mut batch) = (vec![None; self.row.fields.len()], batch.clone());
+            if let Some(tracker) = &mut self.tracker {
+                batch = tracker.admit(&batch, reads.partition_point(|column| *column < tracker.column))?;
+                columns[self.row.fields.len() - 1] = batch.columns.pop();
+            }
             reads.iter().zip(&batch.columns).for_each(|(place, column)| columns[*place] = Some(column.clone()));
-            Transformed { rows: batch.rows, columns, conditions: [None, None], failures: Vec::new() }
+            Ok(Transformed { rows: batch.rows, columns, conditions: [None, None], failures: Vec::new() })
         };
-        let mut all: Vec<_> = batches.iter().map(spread).collect();
+        let mut all = batches.iter().map(spread).collect::<Result<Vec<_>>>()?;
+        all.retain(|batch| batch.rows > 0);
         let Some(evaluator) = &mut self.evaluator else { return Ok(all) };
         let input = |batch: &Transformed| Batch {
             columns: self.inputs.iter().filter_map(|column| batch.columns[*column].clone()).collect(),

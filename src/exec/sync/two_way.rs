@@ -11,7 +11,6 @@ use super::pairing::sorted;
 use super::report;
 use super::rows::OldRows;
 use super::tally::describe_key;
-use crate::backend::Access;
 use crate::diff::{Difference, key};
 use crate::exec::catalog::Located;
 use crate::exec::output::Rows;
@@ -102,7 +101,7 @@ impl Job<'_> {
         sources
             .into_iter()
             .zip(sides)
-            .map(|(source, side)| self.open_leg(statement.clone(), source, side.clone()))
+            .map(|(source, side)| self.open_leg(statement.clone(), source, side.clone(), None))
             .collect()
     }
 
@@ -187,6 +186,9 @@ impl Job<'_> {
         self.legs = legs;
         self.check_limits()?;
         [LEFT, RIGHT].into_iter().try_for_each(|side| self.write(&sides[side], side..side + 1))?;
+        if sides.iter().all(|side| self.writes(side)) {
+            self.remember()?;
+        }
         if let Some(baseline) = baseline.as_mut().filter(|_| sides.iter().all(|side| self.writes(side))) {
             let mut received = Vec::new();
             for (side, rows) in
@@ -205,8 +207,7 @@ impl Job<'_> {
                 file.connection.database = file.database().fork();
             }
             if sides[RIGHT].is_file() {
-                self.cx.home()?.create()?;
-                self.transactions.begin(baseline.database(), Access::Write)?;
+                self.begin_state(&sides[RIGHT])?;
             }
             let legs = self.open_both(&written)?;
             let is_open = |key: &[u8]| disagreements.get(key).is_some_and(|disagreement| disagreement.winner.is_some());
@@ -218,7 +219,7 @@ impl Job<'_> {
             )?;
         }
         sides.iter().try_for_each(|side| self.transactions.commit(side.database()))?;
-        baseline.iter().try_for_each(|baseline| self.transactions.commit(baseline.database()))?;
+        sides.iter().try_for_each(|side| self.commit(side))?;
         baseline.iter_mut().filter(|_| sides.iter().all(|side| self.writes(side))).for_each(Baseline::drop_left_part);
         report::result(self)
     }

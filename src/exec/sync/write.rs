@@ -238,7 +238,7 @@ impl Job<'_> {
             self.legs[range].iter_mut().enumerate().zip(made.into_iter().zip(deferred))
         {
             (leg.changes, leg.inserted) = (made, inserted.next().unwrap_or_default());
-            leg.tally.deferred += deferred.iter().map(Spool::rows).sum::<usize>();
+            deferred.iter().try_for_each(|rows| leg.tally.defer(&leg.plan, rows))?;
             if let Some(table) = targets.get(index).filter(|_| !leg.changes[Operation::Insert as usize].is_empty()) {
                 let numbered = leg
                     .plan
