@@ -38,3 +38,4 @@ bench: build
 	scripts/install-packages postgresql mariadb-server percona-toolkit sqlite3 sqlite3-tools time python3-venv
 	bench/race --syncql target/release/syncql $(RACE)
 	bench/race clauses --syncql target/release/syncql
+	bench/race state --syncql target/release/syncql

@@ -5,7 +5,8 @@ import json
 import shutil
 import subprocess
 import time
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
@@ -28,17 +29,19 @@ class Timer:
         done = subprocess.run(argv, cwd=self.folder, stdout=subprocess.PIPE, text=True, check=True)
         return time.perf_counter() - start, done.stdout
 
-    def report(self, name: str, sql: str, target: Path | None = None) -> None:
-        """Each run gets a fresh copy of `target` as b.db, and its number as ${run}."""
+    def report(self, name: str, sql: str, target: Path | None = None, before: str = "") -> None:
+        """Each run gets a fresh copy of `target` as b.db, and its number as ${run}. `before` is not timed."""
         times = []
         for run in range(self.runs):
             if target:
                 shutil.copyfile(target, self.folder / "b.db")
                 subprocess.run("sync", check=True)
+            if before:
+                self.run(f"define run = {run}; {before}")
             seconds, out = self.run(f"define run = {run}; attach 'a.db' as a; attach 'b.db' as b; {sql}")
             times.append(seconds)
         counts = [sum(row[count] for row in json.loads(out)) for count in COUNTS]
-        print(f"{name:34}{median(times):9.3f}" + "".join(f"{count:10}" for count in counts), flush=True)
+        print(f"{name:44}{median(times):9.3f}" + "".join(f"{count:10}" for count in counts), flush=True)
 
     def saved(self, name: str, sql: str) -> Path:
         """A target file as `sql` leaves it, with the connection b."""
@@ -81,33 +84,45 @@ def clauses(timer: Timer, rows: int) -> None:
     timer.report("200 tables, nothing differs", f"attach 'many.db' as many; sync *@many to *@b {ALL}", copy)
 
 
-def probes(timer: Timer, rows: int) -> None:
+@contextmanager
+def databases(timer: Timer) -> Iterator[dict[str, str]]:
+    """The address of an empty database of each kind."""
     with ExitStack() as stack:
         pg, mysql = (stack.enter_context(serve(kind)) for kind in ("pg", "mysql"))
         timer.run(f"attach 'mysql://root@127.0.0.1:{mysql.port}' as m; execute $$ create database d $$ on m")
-        urls = {
+        yield {
             "sqlite": "large.db",
             "duckdb": "large.duckdb",
             "pg": f"postgres://postgres@127.0.0.1:{pg.port}/postgres",
             "mysql": f"mysql://root@127.0.0.1:{mysql.port}/d",
         }
+
+
+def probes(timer: Timer, rows: int) -> None:
+    with databases(timer) as urls:
         for kind, url in urls.items():
             sync = f"attach '{url}' as t; sync (select range as id, {{}} as v from range({{}})) to t@t identified by id"
             timer.run(sync.format("-1", rows))
             timer.report(f"1,000 into {rows:,}, {kind}", sync.format("${run}", f"0, {rows}, {rows // 1000}"))
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(prog="race clauses", description=__doc__)
+@contextmanager
+def timer_for(program: str, description: str | None) -> Iterator[tuple[Timer, int]]:
+    """Reads the arguments, and gives a timer in an empty folder and the number of rows."""
+    parser = argparse.ArgumentParser(prog=f"race {program}", description=description)
     parser.add_argument("--syncql", type=Path, required=True)
-    parser.add_argument("--rows", type=int, default=1_000_000, help="the probed tables have ten times as many")
+    parser.add_argument("--rows", type=int, default=1_000_000, help="the large tables have ten times as many")
     parser.add_argument("--runs", type=int, default=3)
     args = parser.parse_args()
-    print(f"{'':34}{'seconds':>9}" + "".join(f"{count:>10}" for count in COUNTS))
-    with TemporaryDirectory(prefix="race-clauses-") as folder:
-        timer = Timer(args.syncql.resolve(), Path(folder), args.runs)
-        clauses(timer, args.rows)
-        probes(timer, 10 * args.rows)
+    print(f"{'':44}{'seconds':>9}" + "".join(f"{count:>10}" for count in COUNTS))
+    with TemporaryDirectory(prefix=f"race-{program}-") as folder:
+        yield Timer(args.syncql.resolve(), Path(folder), args.runs), args.rows
+
+
+def main() -> None:
+    with timer_for("clauses", __doc__) as (timer, rows):
+        clauses(timer, rows)
+        probes(timer, 10 * rows)
 
 
 if __name__ == "__main__":

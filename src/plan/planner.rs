@@ -250,6 +250,9 @@ impl Planner<'_> {
         for column in extras {
             plan.extras.extend(plan.place_in_old(column).is_none().then_some(column));
         }
+        // Undo gives a text file its values back as it spelled them.
+        let spelled = plan.pairs.iter().filter(|pair| pair.reading.is_some() && clauses.keep_undo.is_some());
+        plan.extras.extend(spelled.map(|pair| pair.target));
         let deletes_the_missing = self.sync.has(Operation::Delete) && clauses.deleted_when.is_none();
         let has_percent =
             plan.actions.iter().flatten().any(|action| action.limit.as_ref().is_some_and(|limit| limit.is_percent));

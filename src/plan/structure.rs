@@ -175,6 +175,12 @@ impl Plan {
         self.place_in_old(column).map(|place| self.new_width() + place)
     }
 
+    /// Like `old_place`, but for a text file's own spelling, where that was read too.
+    pub fn spelled_place(&self, column: usize) -> Option<usize> {
+        let extra = self.extras.iter().position(|own| *own == column);
+        extra.map(|place| self.new_width() + 1 + self.pairs.len() + place).or(self.old_place(column))
+    }
+
     pub fn carried_place(&self, column: usize) -> Option<usize> {
         self.carried.iter().position(|own| *own == column).map(|place| 1 + self.pairs.len() + place)
     }

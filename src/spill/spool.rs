@@ -97,7 +97,10 @@ impl Spool {
 
     /// The rows of these spools, one spool after another.
     pub fn chain(spools: &[Self]) -> Result<Self> {
-        Self::collect(spools.iter().flat_map(Self::batches))
+        match spools.iter().filter(|spool| !spool.is_empty()).collect::<Vec<_>>().as_slice() {
+            [only] => Ok((*only).clone()),
+            _ => Self::collect(spools.iter().flat_map(Self::batches)),
+        }
     }
 
     /// The rows at these positions.
@@ -116,6 +119,13 @@ impl Spool {
     pub fn each_row(&self, mut visit: impl FnMut(&Batch, usize) -> Result<()>) -> Result<()> {
         self.batches()
             .try_for_each(|batch| batch.and_then(|batch| (0..batch.rows).try_for_each(|row| visit(&batch, row))))
+    }
+
+    /// What `make` gives for each row, for a spool that is known to be small.
+    pub fn to_vec<T>(&self, mut make: impl FnMut(&Batch, usize) -> Result<T>) -> Result<Vec<T>> {
+        let mut all = Vec::new();
+        self.each_row(|batch, row| make(batch, row).map(|made| all.push(made)))?;
+        Ok(all)
     }
 
     /// Keeps the rows for which `keep`, given also the row's position in the whole spool, holds.

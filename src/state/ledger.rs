@@ -159,7 +159,8 @@ impl Ledger {
         }
         self.visit(store, &self.places(changes)?, |place, entries| {
             let has_changed = merger.merge(entries, &|key| self.reaches(place, key))?;
-            Ok(replaced.extend(has_changed.then_some(self.contents.pages[place].1)))
+            replaced.extend(has_changed.then_some(self.contents.pages[place].1));
+            Ok(())
         })?;
         let (reverse, mut writer) = (merger.reverse.finish()?, merger.writer);
         if !reverse.is_empty() {

@@ -45,12 +45,8 @@ pub trait Record: Serialize + DeserializeOwned {
 }
 
 fn records<T: Record>(rows: &Spool) -> Result<Vec<T>> {
-    let (table, mut records) = (T::table(), Vec::new());
-    rows.each_row(|batch, row| {
-        let record = serde_json::from_value(to_json(table, batch, row)?);
-        Ok(records.push(record.map_err(|error| damaged(table, error))?))
-    })?;
-    Ok(records)
+    let table = T::table();
+    rows.to_vec(|batch, row| serde_json::from_value(to_json(table, batch, row)?).map_err(|error| damaged(table, error)))
 }
 
 pub(super) fn damaged(table: &StateTable, cause: impl std::fmt::Display) -> Error {

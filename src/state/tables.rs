@@ -18,8 +18,6 @@ pub struct StateTable {
 const INT: Type = Type::BIGINT;
 const TEXT: Type = Type::TEXT;
 const BYTES: Type = Type::BYTES;
-/// Stored as 0 or 1.
-const FLAG: Type = Type::Bool;
 /// Stored as text.
 const JSON: Type = Type::Json;
 

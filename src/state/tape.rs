@@ -1,5 +1,7 @@
 //! A book of rows that is written once and read from the start: a stream of packed batches, cut into pages.
 
+use std::panic::resume_unwind;
+
 use serde::{Deserialize, Serialize};
 
 use super::book::{Packer, put, take, unpack};
@@ -11,6 +13,8 @@ use crate::spill::{Spool, SpoolWriter};
 
 /// Far below what any server takes in one packet.
 const PAGE_BYTES: usize = 256 << 10;
+/// Packed on two threads.
+const BATCHES_AT_ONCE: usize = 8;
 const PAGES_AT_ONCE: i64 = 32;
 
 /// The columns of a table, as they were when its rows were put on a tape.
@@ -41,27 +45,25 @@ impl Layout {
 
 impl Book {
     pub fn write_tape(&self, store: &mut Store, rows: &Spool) -> Result<()> {
-        let (mut packer, mut pages) = (Packer::new()?, SpoolWriter::default());
-        let (mut plain, mut stream, mut page) = (Vec::new(), Vec::new(), 0);
+        let (mut pages, mut stream, mut page) = (SpoolWriter::default(), Vec::new(), 0);
         let mut cut = |stream: &mut Vec<u8>, length: usize| {
             for content in stream[..length].chunks(PAGE_BYTES) {
                 self.push(&mut pages, page, content)?;
                 page += 1;
             }
-            Result::<()>::Ok(drop(stream.drain(..length)))
+            stream.drain(..length);
+            Result::<()>::Ok(())
         };
-        for batch in rows.batches() {
-            let batch = batch?;
-            plain.clear();
-            put(&mut plain, &(batch.rows, batch.columns.len()));
-            for column in &batch.columns {
-                let stored = if column.is_all_null() { 0 } else { batch.rows };
-                put(&mut plain, &stored);
-                column.iter().take(stored).for_each(|value| put(&mut plain, &value));
-            }
-            let frame = packer.pack(&plain)?;
-            stream.extend((frame.len() as u64).to_le_bytes());
-            stream.extend(frame);
+        let mut batches = rows.batches().peekable();
+        while batches.peek().is_some() {
+            let part = batches.by_ref().take(BATCHES_AT_ONCE).collect::<Result<Vec<_>>>()?;
+            let (first, second) = part.split_at(part.len() / 2);
+            let [first, second] = std::thread::scope(|scope| {
+                let other = (!first.is_empty()).then(|| scope.spawn(|| frames(first)));
+                let own = frames(second);
+                [other.map_or(Ok(Vec::new()), |other| other.join().unwrap_or_else(|panic| resume_unwind(panic))), own]
+            });
+            stream.extend([first?, second?].concat());
             let whole = stream.len() - stream.len() % PAGE_BYTES;
             cut(&mut stream, whole)?;
         }
@@ -92,6 +94,24 @@ impl Book {
         let rows = rows.finish()?;
         if rows.rows() == expected { Ok(rows) } else { Err(damaged(&PAGES, "pages are missing")) }
     }
+}
+
+/// Each batch packed, behind its length.
+fn frames(batches: &[Batch]) -> Result<Vec<u8>> {
+    let (mut packer, mut plain, mut frames) = (Packer::new()?, Vec::new(), Vec::new());
+    for batch in batches {
+        plain.clear();
+        put(&mut plain, &(batch.rows, batch.columns.len()));
+        for column in &batch.columns {
+            let stored = if column.is_all_null() { 0 } else { batch.rows };
+            put(&mut plain, &stored);
+            column.iter().take(stored).for_each(|value| put(&mut plain, &value));
+        }
+        let frame = packer.pack(&plain)?;
+        frames.extend((frame.len() as u64).to_le_bytes());
+        frames.extend(frame);
+    }
+    Ok(frames)
 }
 
 fn batch_of(mut bytes: &[u8]) -> Result<Batch> {

@@ -6,9 +6,9 @@ use std::process::{Child, Command, Stdio};
 
 use tempfile::TempDir;
 
-const BINARY: &str = env!("CARGO_BIN_EXE_syncql");
+pub const BINARY: &str = env!("CARGO_BIN_EXE_syncql");
 
-fn start(program: &str, folder: &Path, arguments: &[&str]) -> Child {
+pub fn start(program: &str, folder: &Path, arguments: &[&str]) -> Child {
     let mut command = Command::new(program);
     command
         .args(arguments)

@@ -1,18 +1,6 @@
 //! What every backend has to do as a target. The source is SQLite `a`; the target is `b`.
 
-use crate::support::{ALL, Backend, Bench};
-
-macro_rules! on_every_backend {
-    ($($case:ident),* $(,)?) => {$(
-        mod $case {
-            use super::{Backend, Bench};
-            #[test] fn sqlite() { super::$case(Bench::new(&[Backend::Sqlite, Backend::Sqlite]), Backend::Sqlite) }
-            #[test] fn duckdb() { super::$case(Bench::new(&[Backend::Sqlite, Backend::Duckdb]), Backend::Duckdb) }
-            #[test] fn postgres() { super::$case(Bench::new(&[Backend::Sqlite, Backend::Postgres]), Backend::Postgres) }
-            #[test] fn mariadb() { super::$case(Bench::new(&[Backend::Sqlite, Backend::Mariadb]), Backend::Mariadb) }
-        }
-    )*};
-}
+use crate::support::{ALL, Backend, Bench, on_every_backend};
 
 on_every_backend!(
     awkward_keys,
@@ -209,8 +197,8 @@ fn matching(mut bench: Bench, backend: Backend) {
     bench.fails(&sync, &["same partner"]);
     assert_eq!(bench.rows("select status from runs@syncql order by started desc limit 2"), "failed; complete");
     assert_eq!(bench.rows("reset sync people all; from ids@syncql"), "");
-    bench.run("update _syncql_format@b set version = 2");
-    bench.fails(&sync, &["format version 2"]);
+    bench.run("update _syncql_format@b set version = 99");
+    bench.fails(&sync, &["format version 99"]);
 }
 
 fn soft_deletes(mut bench: Bench, _: Backend) {

@@ -19,6 +19,20 @@ pub enum Backend {
 
 pub const BACKENDS: [Backend; 4] = [Backend::Sqlite, Backend::Duckdb, Backend::Postgres, Backend::Mariadb];
 
+/// A test of each case with each backend as `b`, and SQLite as `a`.
+macro_rules! on_every_backend {
+    ($($case:ident),* $(,)?) => {$(
+        mod $case {
+            use super::{Backend, Bench};
+            #[test] fn sqlite() { super::$case(Bench::new(&[Backend::Sqlite, Backend::Sqlite]), Backend::Sqlite) }
+            #[test] fn duckdb() { super::$case(Bench::new(&[Backend::Sqlite, Backend::Duckdb]), Backend::Duckdb) }
+            #[test] fn postgres() { super::$case(Bench::new(&[Backend::Sqlite, Backend::Postgres]), Backend::Postgres) }
+            #[test] fn mariadb() { super::$case(Bench::new(&[Backend::Sqlite, Backend::Mariadb]), Backend::Mariadb) }
+        }
+    )*};
+}
+pub(crate) use on_every_backend;
+
 pub struct Bench {
     pub session: Session,
     pub folder: TempDir,

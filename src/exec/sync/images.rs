@@ -90,15 +90,16 @@ pub(super) fn look_up(
     rows.each_row(|batch, row| visit((batch, row), found.seek(batch.columns[0].bytes(row))?))
 }
 
-/// The deletes come first, as an insert may reuse a deleted row's primary key.
-pub(super) fn images(leg: &Leg) -> Result<Spool> {
+/// The deletes come first, as an insert may reuse a deleted row's primary key. With `as_spelled`, what a
+/// text file held before is its own text, but for the key.
+pub(super) fn images(leg: &Leg, as_spelled: bool) -> Result<Spool> {
     let table = (!leg.target.is_file()).then(|| leg.target.table()).transpose()?;
     let parts = [Operation::Delete, Operation::Update, Operation::Insert]
-        .map(|operation| images_of(leg, table.as_ref(), operation));
+        .map(|operation| images_of(leg, table.as_ref(), operation, as_spelled));
     Spool::chain(&parts.into_iter().collect::<Result<Vec<_>>>()?)
 }
 
-fn images_of(leg: &Leg, table: Option<&Table>, operation: Operation) -> Result<Spool> {
+fn images_of(leg: &Leg, table: Option<&Table>, operation: Operation, as_spelled: bool) -> Result<Spool> {
     let (plan, is_insert) = (&leg.plan, operation == Operation::Insert);
     let (visible, writes) =
         (Vec::from_iter(plan.target.visible()), plan.action(operation).is_some_and(|action| action.writes));
@@ -112,7 +113,11 @@ fn images_of(leg: &Leg, table: Option<&Table>, operation: Operation) -> Result<S
         () if has_new_keys => plan.identity.iter().position(|own| own == column).map(|place| plan.new_width() + place),
         () => plan.places_after(operation, &[*column]).map(|places| places[0]),
     };
-    let before = visible.iter().map(|column| plan.old_place(*column).filter(|_| !is_insert));
+    let before = visible.iter().map(|column| match () {
+        () if is_insert => None,
+        () if as_spelled && !plan.identity.contains(column) => plan.spelled_place(*column),
+        () => plan.old_place(*column),
+    });
     let places: Vec<_> = visible.iter().map(after).chain(before).collect();
     let known = rows.map(|batch| {
         let (code, nulls) = (

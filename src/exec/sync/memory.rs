@@ -154,7 +154,7 @@ impl Job<'_> {
             return Ok(());
         }
         self.begin_state(&leg.target)?;
-        let images = if has_changes && clauses.keeps_images() { images(leg)? } else { Spool::default() };
+        let images = if has_changes && clauses.keeps_images() { images(leg, false)? } else { Spool::default() };
         let layout = Layout::new(&leg.plan.target, leg.plan.stable_address());
         let batch = (!images.is_empty()).then(|| self.queue(leg, &images, &layout)).transpose()?.flatten();
         if !remembers {
@@ -184,6 +184,7 @@ impl Job<'_> {
                 TableKind::File { options, .. } => Some(self.cx.option_texts(options)?),
                 _ => None,
             };
+            let images = if options.is_some() { super::images::images(leg, true)? } else { images };
             let (marks, kept) = (progress.map(|progress| progress.marks), self.kept_runs()?);
             let undo =
                 UndoRun { sync: memory.id, run, row_count: 0, layout, options, marks, journal: Vec::new(), batch };

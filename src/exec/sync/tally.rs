@@ -74,7 +74,12 @@ impl Tally {
 
     pub fn defer(&mut self, plan: &Plan, changes: &Spool) -> Result<()> {
         self.deferred += changes.rows();
-        plan.tracked_place().map_or(Ok(()), |_| changes.each_row(|batch, row| Ok(self.hold_back(plan, batch, row))))
+        plan.tracked_place().map_or(Ok(()), |_| {
+            changes.each_row(|batch, row| {
+                self.hold_back(plan, batch, row);
+                Ok(())
+            })
+        })
     }
 
     /// Leaves a row out if it may fail; else fails the statement, naming it.

@@ -68,7 +68,11 @@ fn states(run: &UndoRun, images: &Spool) -> Result<[Spool; 2]> {
             let (is_inserted, is_deleted) =
                 (image.effect() == Some(Operation::Insert), image.effect() == Some(Operation::Delete));
             let state = |is_before: bool, is_gone: bool| {
-                let value = |i| if is_before != is_gone { image.before(i) } else { image.after(i) };
+                let value = |i| match (is_gone, is_before) {
+                    (true, _) => key.contains(&i).then(|| image.latest(i)).into(),
+                    (false, true) => image.before(i),
+                    (false, false) => image.after(i),
+                };
                 (0..width).map(value).chain([Value::Bool(is_gone)]).collect::<Vec<_>>()
             };
             next.advance()?;

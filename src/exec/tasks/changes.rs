@@ -99,8 +99,7 @@ impl Changes {
                 values.zip(&names).map(|(value, name)| format!("{} as {name}", dialect.literal(value))).collect();
             format!("select {}", list.join(", "))
         };
-        let mut queries = Vec::new();
-        self.rows.each_row(|batch, row| Ok(queries.push(select(&mut batch.row(row)))))?;
+        let mut queries = self.rows.to_vec(|batch, row| Ok(select(&mut batch.row(row))))?;
         if queries.is_empty() {
             queries.push(format!("select * from ({}) as c where 1 = 0", select(&mut std::iter::repeat(Value::Null))));
         }

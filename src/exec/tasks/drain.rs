@@ -152,10 +152,9 @@ impl Drain {
 
     /// Runs a task unless it has to wait, and notes in it when to try again.
     fn attempt(&mut self, cx: &mut Context, open: &Open, task: &mut Retry) -> Result<Option<Result<()>>> {
-        let (images, columns, mut keys) =
-            (open.images.slice(open.batch.rows_from(task.first_row))?, &open.batch.layout.key, Vec::new());
-        images
-            .each_row(|batch, row| Ok(keys.push(key::of(columns.iter().map(|i| Image::new(batch, row).latest(*i))))))?;
+        let (images, columns) = (open.images.slice(open.batch.rows_from(task.first_row))?, &open.batch.layout.key);
+        let keys =
+            images.to_vec(|batch, row| Ok(key::of(columns.iter().map(|i| Image::new(batch, row).latest(*i)))))?;
         if !self.is_due(task) || keys.iter().any(|key| self.blocked.contains(key)) {
             task.due = task.due.map(|due| due.max(open.batch.batch));
             self.blocked.extend(keys);

@@ -1,0 +1,14 @@
+PRAGMA foreign_keys=OFF;
+BEGIN TRANSACTION;
+CREATE TABLE IF NOT EXISTS "_syncql_format" ("version" INTEGER not null, primary key ("version")) without rowid;
+INSERT INTO _syncql_format VALUES(2);
+CREATE TABLE IF NOT EXISTS "_syncql_runs" ("started" INTEGER not null, "process" INTEGER not null, "part" INTEGER not null, "name" TEXT, "mandate" TEXT, "target" TEXT, "status" TEXT, "error" TEXT, "worker" TEXT, "inserted" INTEGER, "updated" INTEGER, "deleted" INTEGER, "unchanged" INTEGER, "skipped" INTEGER, "deferred" INTEGER, "rejected" INTEGER, "microseconds" INTEGER, primary key ("started", "process", "part"));
+INSERT INTO _syncql_runs VALUES(1798874906579962,4167187936185990011,0,'contacts',NULL,'contacts@a','complete',NULL,NULL,1,0,0,1,0,0,0,3784);
+INSERT INTO _syncql_runs VALUES(1798874906585381,6896921224400621121,0,'both',NULL,'source@a','complete',NULL,NULL,0,0,0,0,0,0,0,4802);
+INSERT INTO _syncql_runs VALUES(1798874906585381,6896921224400621121,1,'both',NULL,'mirror@a','complete',NULL,NULL,2,0,0,0,0,0,0,4802);
+INSERT INTO _syncql_runs VALUES(1798874906592463,3127702915086505450,0,'feed',NULL,'every_type@a','complete',NULL,NULL,1,0,0,0,0,0,0,34974);
+CREATE TABLE IF NOT EXISTS "_syncql_tasks" ("id" INTEGER not null, "name" TEXT, "prelude" TEXT, "statement" TEXT, primary key ("id")) without rowid;
+INSERT INTO _syncql_tasks VALUES(3134095845012357833,'note','{"folder":"/srv/example","statements":[]}','create or replace table noted as from changes');
+CREATE TABLE IF NOT EXISTS "_syncql_queues" ("id" INTEGER not null, "alias" TEXT, "prelude" TEXT, primary key ("id")) without rowid;
+INSERT INTO _syncql_queues VALUES(9055435731754870052,'a','{"folder":"/srv/example","statements":["attach ''example.db'' as a"]}');
+COMMIT;

@@ -1,0 +1,13 @@
+-- What a release with format 2 ran to make format-2.sql and format-2.home.sql.
+attach 'example.db' as a;
+create table source@a (code text primary key, email text);
+insert into source@a values ('A', 'a@example.com'), ('B', 'b@example.com');
+create table contacts@a (id integer primary key, email text);
+insert into contacts@a values (7, 'a@example.com');
+sync source@a to contacts@a with insert or update or delete match by $$ select id from contacts where email = #email# $$ named contacts;
+sync source@a and mirror@a with insert or update or delete named both;
+
+create task note as create or replace table noted as from changes;
+sync (select 1 as id, true as flag, 1.50 as price, 1e30::decimal(38, 0) as long, 0.5::real as half, 0.1::double as tenth, 'é' as text,
+    '[1]'::json as list, '\x00'::blob as bytes, date '2020-01-02' as day, time '10:00' as clock, timestamp '2020-01-02 10:00' as stamp)
+to every_type@a identified by id named feed track datetime stamp keep ids once keep undo task note mode database;
