@@ -9,6 +9,7 @@ $(info DuckDB's prebuilt library cannot be had here, so DuckDB is compiled. The 
 FLAGS := --locked
 endif
 
+JSON_SERVER := target/json-server
 PYTHON_TOOLS := target/python-tools
 
 .PHONY: build demo test lint bench
@@ -21,7 +22,8 @@ demo: build
 	@target/release/syncql samples/limits.sql
 
 test:
-	scripts/install-packages postgresql mariadb-server
+	scripts/install-packages postgresql mariadb-server python3-aiosmtpd $(if $(shell command -v npm),,npm)
+	test -e $(JSON_SERVER)/node_modules || npm install --silent --ignore-scripts --prefix $(JSON_SERVER) json-server@0.17.4
 	cargo test $(FLAGS)
 
 lint:
@@ -30,7 +32,7 @@ lint:
 	scripts/install-packages python3-venv
 	python3 -m venv $(PYTHON_TOOLS)
 	$(PYTHON_TOOLS)/bin/pip install --quiet --disable-pip-version-check ruff mypy
-	$(PYTHON_TOOLS)/bin/ruff check --no-cache bench
+	$(PYTHON_TOOLS)/bin/ruff check --no-cache bench tests
 	$(PYTHON_TOOLS)/bin/mypy --cache-dir target/mypy --ignore-missing-imports --disallow-untyped-defs bench
 
 # For example: make bench RACE="--pair pg-pg --rivals sql"
@@ -39,3 +41,4 @@ bench: build
 	bench/race --syncql target/release/syncql $(RACE)
 	bench/race clauses --syncql target/release/syncql
 	bench/race state --syncql target/release/syncql
+	bench/race unattended --syncql target/release/syncql

@@ -17,12 +17,14 @@ pub mod cli;
 mod convert;
 mod diff;
 mod exec;
+mod mail;
 mod model;
 mod plan;
 mod session;
 mod spill;
 mod state;
 mod syntax;
+mod worker;
 
 pub use exec::{Output, ResultKind};
 pub use model::{Batch, Cancel, Error, ErrorKind, Field, Result, Type, Value};

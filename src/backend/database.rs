@@ -167,6 +167,16 @@ pub struct Hold {
     number: i64,
 }
 
+impl Hold {
+    /// False if the link that has it is lost, or does not answer in time.
+    pub fn is_kept(&self, patience: Duration) -> bool {
+        let (database, (sender, receiver)) = (self.database.clone(), std::sync::mpsc::channel());
+        let is_alive = move || database.link.lock().as_mut().is_some_and(|link| link.execute("select 1", &[]).is_ok());
+        std::thread::spawn(move || sender.send(is_alive()).ok());
+        receiver.recv_timeout(patience) == Ok(true)
+    }
+}
+
 impl Drop for Hold {
     fn drop(&mut self) {
         // A link that is lost has lost its locks.

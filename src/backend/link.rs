@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::web::WebDriver;
 use super::{Dialect, Scan};
 use crate::model::{
     Batch, Column, Field, ForeignKey, Operation, Result, Sink, Table, TableKind, TableName, Value, bail,
@@ -57,6 +58,11 @@ pub trait Driver: Send + Sync {
 
     /// The SQL by which the query engine reads one of its tables, if it can do that itself.
     fn relation(&self, _table: &TableName) -> Option<String> {
+        None
+    }
+
+    /// Itself, if it is a web service or one of its collections.
+    fn web(&self) -> Option<&WebDriver> {
         None
     }
 

@@ -6,11 +6,13 @@ pub mod duckdb;
 pub mod file;
 mod link;
 mod mysql;
+mod objects;
 mod postgres;
 mod registry;
 mod scan;
 mod server_url;
 mod sqlite;
+pub mod web;
 
 pub use database::{Database, Hold, Transactions};
 pub use dialect::Dialect;

@@ -20,7 +20,12 @@ pub struct Environment {
 
 impl Default for Environment {
     fn default() -> Self {
-        let cancel = Cancel::default();
+        Self::new(Cancel::default())
+    }
+}
+
+impl Environment {
+    pub fn new(cancel: Cancel) -> Self {
         Self { engine: Engine::new(&cancel), cancel, folder: PathBuf::new() }
     }
 }
@@ -41,7 +46,7 @@ pub fn driver_for(address: &str, environment: &Environment) -> Result<Box<dyn Dr
         (_, "duckdb") if path == rest => Box::new(DuckdbDriver::new(database_file(address)?, environment)),
         _ => {
             return Err(Error::new("this is not the address of a database that syncql can open").with_hint(
-                "an address starts with sqlite:, duckdb:, postgres:// or mysql://, or ends in .db, .sqlite, .sqlite3 or .duckdb",
+                "an address starts with sqlite:, duckdb:, postgres://, mysql:// or https://, or ends in .db, .sqlite, .sqlite3 or .duckdb",
             ));
         }
     })

@@ -3,5 +3,6 @@
 mod console;
 mod printer;
 mod runner;
+mod worker;
 
 pub use runner::main;

@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use clap::Parser;
 
-use super::console;
 use super::printer::{Format, Printer, complain};
+use super::{console, worker};
 use crate::model::{Error, ErrorKind, Result, Value, failure};
 use crate::session::{Options, Parsed, Session};
 use crate::syntax::{Splitter, StatementText};
@@ -22,8 +22,10 @@ static IS_WAITING: AtomicBool = AtomicBool::new(false);
 
 /// rsync for tables, in SQL. Without scripts or -c, statements are read from the console or standard input.
 #[derive(Parser)]
-#[command(version)]
+#[command(version, disable_help_subcommand = true)]
 struct Arguments {
+    #[command(subcommand)]
+    service: Option<Service>,
     /// Scripts to run in one session; - is standard input
     scripts: Vec<String>,
     /// Run this text, after any scripts
@@ -32,7 +34,7 @@ struct Arguments {
     /// Define a placeholder
     #[arg(short = 'D', long, value_name = "NAME=VALUE", value_parser = definition)]
     define: Vec<(String, String)>,
-    #[arg(long, value_enum, default_value = "table")]
+    #[arg(long, value_enum, global = true, default_value = "table")]
     format: Format,
     /// Report what each sync would do, and write only to memory
     #[arg(long)]
@@ -43,9 +45,15 @@ struct Arguments {
     /// Go on after a failed statement, and exit with 1 at the end
     #[arg(long)]
     keep_going: bool,
-    /// The home store, for the history of named syncs
-    #[arg(long, env = "SYNCQL_HOME", hide_env_values = true, value_name = "PATH|URL")]
+    /// The home store, for jobs, tasks and the history of named syncs
+    #[arg(long, global = true, env = "SYNCQL_HOME", hide_env_values = true, value_name = "PATH|URL")]
     home: Option<String>,
+}
+
+#[derive(clap::Subcommand)]
+enum Service {
+    /// Run due jobs and queued tasks. With --format json, the log is JSON
+    Worker(worker::Arguments),
 }
 
 fn definition(text: &str) -> Result<(String, String), &'static str> {
@@ -163,6 +171,21 @@ impl Runner {
 pub fn main() -> ExitCode {
     let arguments = Arguments::parse();
     let home = arguments.home.clone().filter(|home| !home.is_empty());
+    if let Some(Service::Worker(own)) = &arguments.service {
+        let has_others = arguments.dry_run
+            || arguments.check
+            || arguments.keep_going
+            || arguments.command.len() + arguments.define.len() + arguments.scripts.len() > 0;
+        let outcome = match has_others {
+            true => {
+                Err((USAGE, failure!("a worker takes no scripts, and of the other options only --home and --format")))
+            }
+            false => worker::run(own, home, matches!(arguments.format, Format::Json)).map_err(|error| (FAILED, error)),
+        };
+        return outcome
+            .inspect_err(|(_, error)| complain("error", &error.with_its_hint()))
+            .map_or_else(|(status, _)| status.into(), |()| ExitCode::SUCCESS);
+    }
     let mut session = Session::new(Options { dry_run: arguments.dry_run || arguments.check, home });
     arguments.define.iter().for_each(|(name, value)| session.define(name, Value::Text(value)));
     let cancel = session.canceller();

@@ -124,9 +124,26 @@ impl Catalog {
 pub(super) struct Located {
     pub connection: Connection,
     pub name: TableName,
+    /// Whether it is only compared with, and written through another table.
+    pub is_bypassed: bool,
 }
 
 impl Located {
+    pub fn new(connection: Connection, name: TableName) -> Self {
+        Self { connection, name, is_bypassed: false }
+    }
+
+    /// Its name in what is remembered of it.
+    pub fn state_name(&self) -> TableName {
+        let driver = &self.database().driver;
+        match () {
+            () if self.holds_state() => self.name.clone(),
+            () if self.is_file() => TableName::new(driver.identity()),
+            () if driver.web().is_some() => TableName::new(driver.location()),
+            () => TableName::new(format!("{} in {}", self.name, driver.location())),
+        }
+    }
+
     pub fn database(&self) -> &Arc<Database> {
         &self.connection.database
     }
@@ -137,7 +154,7 @@ impl Located {
 
     /// Whether a sync can keep its state beside these rows. If not, that goes to the home store.
     pub fn holds_state(&self) -> bool {
-        !self.is_file()
+        self.database().dialect().family() != Family::File && !self.is_bypassed
     }
 
     pub fn label(&self) -> String {
@@ -202,7 +219,7 @@ impl Context {
 
     /// The name of a table of the connection `syncql`, if this is one.
     pub(super) fn own_table(&self, table: &TableRef) -> Result<Option<String>> {
-        let TableKind::Stored { path, connection } = &table.kind else { return Ok(None) };
+        let TableKind::Stored { path, connection, .. } = &table.kind else { return Ok(None) };
         let alias = connection.as_ref().or(path.parts.first().filter(|_| path.parts.len() == 2));
         let is_own =
             alias.map(|alias| alias.resolve(self)).transpose()?.is_some_and(|alias| alias.eq_ignore_ascii_case(OWN));
@@ -233,10 +250,12 @@ impl Context {
     pub(super) fn locate(&mut self, table: &TableRef) -> Result<Located> {
         let mut locate = || {
             let ((connection, schema), name) = match &table.kind {
-                TableKind::Stored { path, connection } => (
-                    self.locate_schema(&path.parts[..path.parts.len() - 1], connection.as_ref())?,
-                    path.last().resolve(self)?,
-                ),
+                TableKind::Stored { path, connection, options } => {
+                    let (connection, schema) =
+                        self.locate_schema(&path.parts[..path.parts.len() - 1], connection.as_ref())?;
+                    let name = TableName { schema, name: path.last().resolve(self)? };
+                    return Ok(Located::new(self.for_table(connection, &name, options)?, name));
+                }
                 TableKind::All { schema, connection } => {
                     (self.locate_schema(schema.as_slice(), connection.as_ref())?, String::new())
                 }
@@ -245,7 +264,7 @@ impl Context {
                 }
                 _ => bail!("a query can only be read"),
             };
-            Ok(Located { connection, name: TableName { schema, name } })
+            Ok(Located::new(connection, TableName { schema, name }))
         };
         locate().map_err(|error: Error| error.at(&table.sql.span))
     }

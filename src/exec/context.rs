@@ -3,15 +3,18 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
+use parking_lot::Mutex;
+
 use super::catalog::{Catalog, Connection};
 use super::recipe::Recipe;
+use super::services::Fetching;
 use super::settings::Settings;
 use super::tasks::Changes;
 use crate::backend::duckdb::Published;
 use crate::backend::{Access, Database, Environment};
-use crate::model::{Batch, Cancel, Result, Scalar, bail, failure};
+use crate::model::{Batch, Cancel, Family, Result, Scalar, bail, failure};
 use crate::spill::Spool;
-use crate::state::{Home, TaskDefinition};
+use crate::state::{Home, QueueAddress, TaskDefinition};
 use crate::syntax::Scope;
 
 /// How many rows of a result `${outcome:…}` can reach.
@@ -47,12 +50,19 @@ pub struct Context {
     /// Of the syncs without a name.
     pub(super) entries: Vec<Spool>,
     pub(super) warnings: Vec<String>,
+    pub(super) fetching: Fetching,
     /// For a task.
     pub(super) changes: Option<Changes>,
     /// The tasks that a dry run would have created.
     pub(super) unsaved_tasks: Vec<TaskDefinition>,
-    /// The queues that are being worked off, by their databases and locks.
-    pub(super) draining: Vec<(String, i64)>,
+    /// Those that the workers have to be told of after the commit.
+    pub(super) filled_queues: Vec<QueueAddress>,
+    /// The counts of all syncs so far.
+    pub(super) totals: [usize; 7],
+    /// By name, the environment variables that were read.
+    variables: Arc<Mutex<BTreeMap<String, String>>>,
+    /// The locks of the queues and jobs that this session is running for, each with its database.
+    pub(super) held: Vec<(String, i64)>,
     /// The names of the syncs that are running.
     pub(super) running: Vec<String>,
     /// How many statements are running, each inside the one before.
@@ -80,9 +90,13 @@ impl Context {
             outcome: Vec::new(),
             retained: Vec::new(),
             settings: Settings::default(),
+            fetching: Fetching::default(),
             changes: None,
+            filled_queues: Vec::new(),
+            totals: [0; 7],
+            variables: Arc::default(),
             unsaved_tasks: Vec::new(),
-            draining: Vec::new(),
+            held: Vec::new(),
             running: Vec::new(),
             depth: 0,
             worker: None,
@@ -95,13 +109,34 @@ impl Context {
         }
     }
 
+    pub fn for_worker(name: &str, home_address: Option<String>) -> Self {
+        Self { worker: Some(name.into()), ..Self::new(false, home_address) }
+    }
+
+    /// A session with an engine of its own. It is stopped as this one is, and has the same link to the home store.
+    pub fn afresh(&self) -> Self {
+        let environment = Environment::new(self.cancel().clone());
+        Self { environment: environment.clone(), ..self.beside(Catalog::new(&environment)) }
+    }
+
+    /// For a text that is stored, logged or mailed: what came from the environment may be a secret.
+    pub(super) fn without_secrets(&self, text: &str) -> String {
+        let mut variables: Vec<_> =
+            self.variables.lock().clone().into_iter().filter(|(_, value)| value.len() > 3).collect();
+        variables.sort_by_key(|(_, value)| std::cmp::Reverse(value.len()));
+        variables
+            .iter()
+            .fold(text.into(), |text: String, (name, value)| text.replace(value, &format!("${{env:{name}}}")))
+    }
+
     /// A session that works for this one, with other connections and no placeholders.
     pub(super) fn beside(&self, catalog: Catalog) -> Self {
         Self {
-            draining: self.draining.clone(),
+            held: self.held.clone(),
             depth: self.depth,
             worker: self.worker.clone(),
             home: self.home.clone(),
+            variables: self.variables.clone(),
             ..Self::with(catalog, self.environment.clone(), self.dry_run, self.home_address.clone())
         }
     }
@@ -128,7 +163,7 @@ impl Context {
             .insert(name.to_lowercase(), Define { name: name.into(), value, is_from_environment: false, recipe });
     }
 
-    pub(super) fn home(&self) -> Result<Home> {
+    pub fn home(&self) -> Result<Home> {
         let environment = Environment { folder: Default::default(), ..self.environment.clone() };
         self.home.get_or_init(|| Home::new(self.home_address.as_deref(), &environment)).clone()
     }
@@ -166,8 +201,8 @@ impl Context {
             bail!("the connection {} is read-only", connection.alias);
         }
         let Some(transaction) = &mut self.transaction else { return Ok(()) };
-        if connection.alias.is_empty() {
-            bail!("a file cannot be written between begin and commit, as it could not be rolled back");
+        if database.dialect().family() == Family::File {
+            bail!("a file or a web service cannot be written between begin and commit, as it could not be rolled back");
         }
         let is_other =
             |other: &&Connection| !Arc::ptr_eq(&other.database, database) && !self.catalog.is_memory(&other.database);
@@ -221,10 +256,10 @@ impl Scope for Context {
             Some((kind, variable)) if kind == "env" => {
                 let value = std::env::var_os(variable)
                     .ok_or_else(|| failure!("the environment variable {variable} is not set"))?;
-                return value
-                    .to_str()
-                    .map(Scalar::new)
-                    .ok_or_else(|| failure!("the environment variable {variable} is not UTF-8"));
+                let text =
+                    value.to_str().ok_or_else(|| failure!("the environment variable {variable} is not UTF-8"))?;
+                self.variables.lock().insert(variable.into(), text.into());
+                return Ok(Scalar::new(text));
             }
             Some((kind, place)) if kind == "outcome" => return self.outcome_cell(place),
             _ => {}

@@ -5,9 +5,9 @@ use super::context::Define;
 use super::output::Rows;
 use super::settle::Settling;
 use super::{Context, own_tables};
-use crate::model::{Error, Result, Scalar, TableKind, Type, Value};
+use crate::model::{Error, Result, Scalar, TableKind, Type, Value, is_secret_name};
 use crate::syntax::ast::{Path, TableRef};
-use crate::syntax::{is_secret_name, mask_secrets};
+use crate::syntax::mask_secrets;
 
 const TEXT: Type = Type::TEXT;
 
@@ -65,7 +65,7 @@ pub(super) fn tables(cx: &Context, from: Option<&Path>) -> Result<Rows> {
             .catalog
             .connections
             .iter()
-            .filter(|connection| connection.database.driver.exists())
+            .filter(|connection| connection.database.driver.exists() && connection.database.driver.web().is_none())
             .try_for_each(|connection| list(connection, None))?,
     }
     let rows =

@@ -22,7 +22,10 @@ impl Context {
         let mut all: Vec<Connection> = Vec::new();
         for connection in self.catalog.connections.iter().chain([&home]) {
             let (database, identity) = (&connection.database, connection.database.driver.identity());
-            if !self.is_untouched(database) && all.iter().all(|other| other.database.driver.identity() != identity) {
+            if !self.is_untouched(database)
+                && database.driver.web().is_none()
+                && all.iter().all(|other| other.database.driver.identity() != identity)
+            {
                 all.push(connection.clone());
             }
         }
@@ -71,11 +74,8 @@ impl Context {
                 tokens.is(*i, "target_id") && tokens.is_symbol(i + 1, '(') && !tokens.is_symbol(i.wrapping_sub(1), '.')
             };
             let Some(call) = (0..tokens.len()).rfind(is_call) else { return Ok((sql, inputs)) };
-            let (end, mut start, mut arguments) = (tokens.after(call + 1), call + 2, Vec::new());
-            for comma in tokens.level(start..end - 1).filter(|i| tokens.is_symbol(*i, ',')).chain([end - 1]) {
-                arguments.push(tokens.part(start.min(comma)..comma));
-                start = comma + 1;
-            }
+            let end = tokens.after(call + 1);
+            let arguments: Vec<_> = tokens.listed(call + 1).into_iter().map(|argument| tokens.part(argument)).collect();
             let whole = tokens.part(call..end).span;
             if arguments.len() < 2 || arguments[0].constant(self)?.is_none() {
                 return Err(

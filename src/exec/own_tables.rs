@@ -7,10 +7,10 @@ use super::output::Rows;
 use super::sync::PROCESSED;
 use crate::model::{Result, Type, Value, failure, json};
 use crate::spill::SpoolWriter;
-use crate::state::tables::{ENTRIES, RUNS, StateTable};
-use crate::state::{Ledger, Marks, Memory, Record, Store, TaskBatch, ids};
+use crate::state::tables::{ENTRIES, RUNS, StateTable, WORKERS};
+use crate::state::{JobDefinition, Ledger, Marks, Memory, Record, Schedule, Store, TaskBatch, ids};
 
-pub(super) const NAMES: [&str; 6] = ["entries", "ids", "marks", "processed", "runs", "tasks"];
+pub(super) const NAMES: [&str; 8] = ["entries", "ids", "jobs", "marks", "processed", "runs", "tasks", "workers"];
 pub(super) const COUNTS: [&str; 7] = ["inserted", "updated", "deleted", "unchanged", "skipped", "deferred", "rejected"];
 
 type Columns = Vec<(&'static str, Type)>;
@@ -24,6 +24,8 @@ pub(super) fn read(cx: &Context, name: &str) -> Result<Rows> {
     let list = match name.to_lowercase().as_str() {
         "entries" => entries,
         "ids" => pairs,
+        "jobs" => jobs,
+        "workers" => workers,
         "marks" => marks,
         "processed" => processed,
         "runs" => runs,
@@ -40,7 +42,7 @@ pub(super) fn read(cx: &Context, name: &str) -> Result<Rows> {
 fn from_home(cx: &Context, table: &StateTable, columns: &[&str], rows: &mut SpoolWriter) -> Result<()> {
     cx.home()?.read()?.read(table, &[])?.each_row(|batch, row| {
         let cell = |column: &&str| match (*column, batch.get(row, table.position(column))) {
-            ("started", Value::Int(micros)) => Value::Timestamp(micros),
+            ("started" | "last_seen", Value::Int(micros)) => Value::Timestamp(micros),
             ("microseconds", Value::Int(micros)) => Value::Double(micros as f64 / 1e6),
             (_, value) => value,
         };
@@ -63,6 +65,36 @@ fn entries(cx: &Context, rows: &mut SpoolWriter) -> Result<Columns> {
         })?;
     }
     Ok([texts(&["name", "target", "status", "key", "row", "message"]), vec![("started", Type::TIMESTAMP)]].concat())
+}
+
+fn workers(cx: &Context, rows: &mut SpoolWriter) -> Result<Columns> {
+    from_home(cx, &WORKERS, &["name", "last_seen", "running"], rows)?;
+    Ok(vec![("name", Type::TEXT), ("last_seen", Type::TIMESTAMP), ("running", Type::BIGINT)])
+}
+
+fn jobs(cx: &Context, rows: &mut SpoolWriter) -> Result<Columns> {
+    let mut all = JobDefinition::load(&mut cx.home()?.read()?, &[])?;
+    all.sort_by(|a, b| a.name.cmp(&b.name));
+    for job in all {
+        let zone = if let Some(Schedule::Cron { zone, .. }) = &job.schedule { Some(zone.clone()) } else { None };
+        let schedule = job.schedule.map(|schedule| schedule.to_string());
+        let texts = [
+            Some(job.name),
+            job.description,
+            schedule,
+            zone,
+            job.worker,
+            Some(job.on_error),
+            job.notify,
+            job.task_mode,
+            Some(job.statement),
+        ];
+        let rest = [Value::Bool(job.enabled), job.next_run.map(Value::Timestamp).into()];
+        rows.push_row(&texts.iter().map(|text| text.as_deref().into()).chain(rest).collect::<Vec<_>>())?;
+    }
+    let names =
+        ["name", "description", "schedule", "time_zone", "worker", "on_error", "notify", "task_mode", "statement"];
+    Ok([texts(&names), vec![("enabled", Type::Bool), ("next_run", Type::TIMESTAMP)]].concat())
 }
 
 type Push<'a> = &'a mut dyn FnMut(&[Value]) -> Result<()>;

@@ -93,7 +93,7 @@ pub(super) fn destination(cx: &mut Context, tokens: &Tokens, table: Option<&Refe
     let named =
         if table.is_some() { table.cloned() } else { find_references(tokens, 0)?.into_iter().find(with_connection) };
     match named.map(|table| cx.locate(&table.table)).transpose()? {
-        Some(located) if located.is_file() => Err(failure!("a file is written only by sync")),
+        Some(located) if !located.holds_state() => Err(failure!("a file or a web service is written only by sync")),
         Some(located) => Ok(located.connection),
         None => cx.connection(None),
     }
@@ -146,7 +146,7 @@ fn for_backend<T>(
             continue;
         }
         // To the backend, what looks like a file may be just a string.
-        let TableKind::Stored { path, connection: alias } = &reference.table.kind else { continue };
+        let TableKind::Stored { path, connection: alias, .. } = &reference.table.kind else { continue };
         let is_explicit =
             alias.is_some() || (path.parts.len() > 1 && cx.catalog.find(&path.parts[0].resolve(cx)?).is_some());
         match cx.stored(&reference)? {

@@ -201,7 +201,7 @@ impl Context {
     fn load(&self, source: &Source, scan: Option<Scan>, snapshots: Option<&mut Transactions>) -> Result<Published> {
         let fields = scan.as_ref().map_or_else(|| source.table.fields.clone(), Scan::fields);
         if fields.is_empty() {
-            bail!("the file has no rows, and so no columns");
+            bail!("this has no rows, and so no columns");
         }
         let read = |snapshots: &mut Transactions| {
             source.database().into_iter().try_for_each(|database| snapshots.begin(database, Access::Read))?;

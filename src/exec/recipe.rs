@@ -92,6 +92,11 @@ impl Context {
     pub(super) fn prelude_of(&self, body: &Block, what: &str) -> Result<Prelude> {
         let (mut recipe, default) = (self.needs(&body.sql), self.catalog.get(&self.catalog.default)?);
         recipe.add(&default.recipe);
+        // A statement may well compare a column "password" with a text, so only its options are looked at.
+        let tokens = body.sql.tokens();
+        for open in (2..tokens.len()).filter(|i| tokens.is(i - 2, "headers params") && tokens.is_symbol(*i, '{')) {
+            recipe.has_secret |= self.has_secret(&tokens.part(open..tokens.after(open)));
+        }
         for statement in &body.statements {
             recipe.has_secret |= match statement {
                 Statement::Attach(attach) => self.has_secret(&attach.sql),

@@ -35,18 +35,23 @@ impl Settling {
             .iter()
             .map(|(_, field)| self.is_needed(field).then(|| Profile::new(field, is_nested(field))))
             .collect();
+        let mut has_values = vec![false; fields.len()];
         if profiles.iter().any(Option::is_some) {
             for batch in rows.batches() {
                 let batch = batch?;
-                for (profile, (place, _)) in profiles.iter_mut().zip(fields) {
+                for ((profile, (place, _)), has_values) in profiles.iter_mut().zip(fields).zip(&mut has_values) {
+                    *has_values |= !batch.columns[*place].is_all_null();
                     profile.iter_mut().for_each(|profile| profile.observe(&batch.columns[*place]));
                 }
             }
         }
-        let finish = |(profile, (_, field)): (&Option<Profile>, &(usize, &Field))| {
-            profile.as_ref().map_or_else(|| (*field).clone(), |profile| profile.finish(self == Self::MixedTable))
+        let finish = |((profile, (_, field)), has_values): ((&Option<Profile>, &(usize, &Field)), bool)| match profile {
+            // Only JSON lets dots reach for members that no row shows.
+            Some(_) if self == Self::Dots && !has_values => Field::new(&field.name, Type::Json),
+            Some(profile) => profile.finish(self == Self::MixedTable),
+            None => (*field).clone(),
         };
-        Ok(profiles.iter().zip(fields).map(finish).collect())
+        Ok(profiles.iter().zip(fields).zip(has_values).map(finish).collect())
     }
 }
 

@@ -190,6 +190,9 @@ impl Context {
 /// Only a list of documents may be empty of columns as well as rows.
 fn open_table(located: &Located) -> Result<Source> {
     let table = located.table()?;
+    if table.kind == (crate::model::TableKind::Collection { is_empty: true }) {
+        return Ok(Source::of_rows(Vec::new(), Spool::default()));
+    }
     let is_document =
         matches!(located.database().dialect().adopt(&Field::new("", Type::Any), 0).storage, Storage::Document(_));
     if table.visible().next().is_none() && !is_document {

@@ -4,8 +4,9 @@ use super::catalog::{Connection, OWN};
 use super::context::{Define, OUTCOME_ROWS, Transaction};
 use super::recipe::{Recipe, definition};
 use super::source::Source;
-use super::{Context, Output, ResultKind, listings, plain, sync, tasks};
+use super::{Context, Output, ResultKind, jobs, listings, plain, sync, tasks};
 use crate::backend::driver_for;
+use crate::backend::web::{Options, WebDriver};
 use crate::model::{Batch, Result, Scalar, bail, failure};
 use crate::syntax::Sql;
 use crate::syntax::ast::{Assignment, Attach, Statement};
@@ -50,6 +51,12 @@ impl Context {
         self.depth += 1;
         let outcome = self.carry_out(statement, out);
         self.depth -= 1;
+        if self.transaction.is_none() && self.running.is_empty() {
+            // Without this, a worker finds the tasks within a minute.
+            std::mem::take(&mut self.filled_queues)
+                .iter()
+                .for_each(|queue| _ = self.home().and_then(|home| queue.announce(&home)));
+        }
         outcome
     }
 
@@ -58,6 +65,7 @@ impl Context {
             Statement::Plain(sql) => return plain::run(self, sql, out),
             Statement::Sync(statement) => sync::run(self, statement)?,
             Statement::Undo { name, is_forced } => sync::undo(self, name, *is_forced)?,
+            Statement::RunJob(name) => jobs::run_now(self, name)?,
             Statement::RunTasks => tasks::run_all(self)?,
             Statement::RunTask { name, table } => tasks::refresh(self, name, table)?,
             Statement::ShowConnections => listings::connections(self)?,
@@ -122,6 +130,9 @@ impl Context {
             }
             Statement::Reset { name, everything } => self.reset(name, *everything)?,
             Statement::CreateTask { name, replaces, body } => tasks::create(self, name, *replaces, body)?,
+            Statement::CreateJob(job) => jobs::create(self, job)?,
+            Statement::EnableJob { name, enabled } => jobs::enable(self, name, *enabled)?,
+            Statement::DropJob(name) => jobs::drop(self, name)?,
             Statement::DropTask(name) => tasks::drop(self, name)?,
             _ => unreachable!("dispatch runs the statements that have a result"),
         }
@@ -149,24 +160,37 @@ impl Context {
                 .with_hint("choose another, or detach that connection first")
                 .at(&alias.span));
         }
-        let driver =
-            driver_for(&address.resolve_url(self)?, &self.environment).map_err(|error| error.at(&address.span))?;
-        let mut connection = Connection { recipe: self.recipe_of(sql), ..Connection::new(&name, driver.into()) };
-        for Assignment { name, value } in options {
-            match (name.last().text.to_lowercase().as_str(), self.value_of(value)?.get().to_string()) {
-                ("read_only", flag) => {
-                    connection.read_only =
-                        flag.parse().map_err(|_| failure!("read_only must be true or false").at(&value.span))?
+        let (url, mut web) = (address.resolve_url(self)?, Options::default());
+        let (mut read_only, mut mandate, mut version, is_web) = (false, None, None, WebDriver::is_address(&url));
+        for option @ Assignment { name, value } in options {
+            let mut text = || self.value_of(value).map(|value| value.get().to_string());
+            match name.last().text.to_lowercase().as_str() {
+                "read_only" => {
+                    read_only =
+                        text()?.parse().map_err(|_| failure!("read_only must be true or false").at(&value.span))?
                 }
-                ("mandate", text) => connection.mandate = Some(text),
-                ("version", query) => connection.version = Some(query),
-                (other, _) => {
+                "mandate" => mandate = Some(text()?),
+                _ if is_web => self.set_web_option(&mut web, option, true)?,
+                "version" => version = Some(text()?),
+                other => {
                     let unknown = failure!("a connection has no option \"{other}\"")
                         .with_hint(format!("the options are {}", OPTIONS.join(", ")));
                     return Err(unknown.suggesting(other, OPTIONS).at(&name.span));
                 }
             }
         }
+        let driver = match is_web {
+            true => WebDriver::new(&url, web, &self.environment).map(|driver| Box::new(driver) as _),
+            false => driver_for(&url, &self.environment),
+        };
+        let driver = driver.map_err(|error| error.at(&address.span))?;
+        let connection = Connection {
+            read_only,
+            mandate,
+            version,
+            recipe: self.recipe_of(sql),
+            ..Connection::new(&name, driver.into())
+        };
         self.catalog.add(connection);
         Ok(())
     }

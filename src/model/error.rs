@@ -87,6 +87,10 @@ impl Error {
         self.0.hint.as_deref()
     }
 
+    pub fn with_its_hint(&self) -> String {
+        self.hint().map_or(self.to_string(), |hint| format!("{self} ({hint})"))
+    }
+
     pub fn span(&self) -> Option<Span> {
         self.0.span.clone()
     }

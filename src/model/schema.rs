@@ -54,6 +54,10 @@ pub enum TableKind {
     View,
     /// Its writes cannot be taken back, as with MyISAM.
     WithoutTransactions,
+    /// Of a web service. One that is empty shows only its id, and takes any column.
+    Collection {
+        is_empty: bool,
+    },
 }
 
 /// Columns are given by their position in `fields`.
@@ -109,6 +113,15 @@ impl OnDelete {
 impl Table {
     pub fn new(name: TableName, fields: Vec<Field>) -> Self {
         Self { name, fields, ..Self::default() }
+    }
+
+    pub fn is_collection(&self) -> bool {
+        matches!(self.kind, TableKind::Collection { .. })
+    }
+
+    /// Whether it has no columns of its own yet.
+    pub fn is_blank(&self) -> bool {
+        self.visible().next().is_none() || self.kind == TableKind::Collection { is_empty: true }
     }
 
     pub fn position(&self, name: &str) -> Option<usize> {

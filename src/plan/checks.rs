@@ -5,7 +5,7 @@ use crate::syntax::ast::{Ids, OnMatch, Resolve, Sync, TableKind, Timing};
 
 const MATCHING: [&str; 4] = ["match by", "on no match", "on one match", "on many matches"];
 const ONE_WAY_ONLY: [&str; 7] =
-    ["map", "where", "deleted when", "add columns", "as sql", "for each record of", "parallel"];
+    ["map", "where", "deleted when", "add columns", "as sql", "for each record of", "apply to"];
 const REMEMBERING: [&str; 4] = ["track", "ids", "once", "keep undo"];
 
 pub fn check_clauses(sync: &Sync) -> Result<()> {
@@ -23,7 +23,7 @@ pub fn check_clauses(sync: &Sync) -> Result<()> {
             return Err(failure!("a sync both ways takes one table on each side").at(&sync.source.sql.span));
         }
         (TableKind::All { .. }, TableKind::All { .. }) => {
-            refuse(&[MATCHING[0], "for each record of"], "applies to one table, not to *")?;
+            refuse(&[MATCHING[0], "for each record of", "apply to"], "applies to one table, not to *")?;
             if clauses.has_partners() {
                 refuse(&["ids"], "can be generated for one table, not for *")?;
             }
@@ -54,8 +54,11 @@ pub fn check_clauses(sync: &Sync) -> Result<()> {
     if clauses.name.is_none() {
         refuse(&REMEMBERING, "needs a memory").map_err(|error| error.with_hint("give the sync a name: named …"))?;
     }
-    if clauses.for_each.is_none() {
-        refuse(&["parallel"], "applies to \"for each record of\"")?;
+    if let Some(outlet) = &clauses.apply_to {
+        refuse(&["add columns", "keep undo"], "cannot apply to a target that is written through another table")?;
+        if !matches!(outlet.kind, TableKind::Stored { .. }) {
+            refuse(&["apply to"], "takes a table of a connection")?;
+        }
     }
     if clauses.ids == Some(Ids::Generate) {
         refuse(&[MATCHING[0], MATCHING[3]], "cannot apply: \"generate ids\" matches only by its own pairs")?;

@@ -12,9 +12,7 @@ use crate::syntax::ast::{Action, Resolve};
 impl Planner<'_> {
     /// A blank file gets its columns as a new one does.
     pub(super) fn adds_columns(&self) -> bool {
-        self.plan.creates
-            || self.sync.clauses.add_columns
-            || self.inputs.target.iter().all(|target| target.visible().next().is_none())
+        self.plan.creates || self.sync.clauses.add_columns || self.inputs.target.iter().all(Table::is_blank)
     }
 
     pub(super) fn add_columns(&mut self, key: &[usize]) -> Result<()> {

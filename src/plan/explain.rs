@@ -3,6 +3,7 @@
 use super::{Origin, Pairing, Plan};
 use crate::backend::Scan;
 use crate::model::Operation;
+use crate::syntax::mask_secrets;
 
 impl Plan {
     /// Each step with its detail, after those that read the two sides.
@@ -28,7 +29,7 @@ impl Plan {
             steps.push(("column", format!("{origin} → {} {} ({})", to.name, to.type_name(), uses.join(", "))));
         }
         for (_, clause) in self.statement.written.iter().filter(|(words, _)| *words != "identified by") {
-            steps.push(("clause", clause.text.clone()));
+            steps.push(("clause", mask_secrets(&clause.text)));
         }
         for operation in Operation::ALL {
             let (Some(action), Some(written)) = (self.action(operation), self.statement.action(operation)) else {

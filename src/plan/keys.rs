@@ -20,7 +20,7 @@ impl Planner<'_> {
             }
         }
         // A file cannot keep the key that it was created with.
-        let is_file = self.inputs.dialect.family() == Family::File;
+        let is_file = self.inputs.dialect.family() == Family::File && target.primary_key.is_empty();
         let from_source = is_file
             || self.plan.creates
             || self.plan.pairing == Pairing::Partner
@@ -92,8 +92,12 @@ impl Planner<'_> {
             .map(|(column, _)| *column)
             .chain(pairs.iter().map(|index| plan.pairs[*index].target))
             .collect();
-        plan.target_uniqueness = uniqueness(&plan.target, &plan.identity);
+        // A service's pages may overlap.
+        if !plan.target.is_collection() {
+            plan.target_uniqueness = uniqueness(&plan.target, &plan.identity);
+        }
         if pairs.iter().all(|index| plan.pairs[*index].conversion.keeps_distinct())
+            && !row.is_collection()
             && !key.iter().any(|column| self.inputs.row.mapped[*column])
         {
             plan.source_uniqueness = uniqueness(row, key);

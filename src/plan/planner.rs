@@ -131,7 +131,13 @@ impl Planner<'_> {
             return Err(failure!("the target {} does not exist", target.name)
                 .with_hint("it is created if insert is one of the actions"));
         }
-        if target.kind == TableKind::WithoutTransactions && !self.sync.compare {
+        if self.plan.creates && clauses.apply_to.is_some() {
+            bail!("the target {} does not exist, so there is nothing to compare with", target.name);
+        }
+        if target.is_collection() && clauses.keep_undo.is_some() {
+            bail!("\"keep undo\" needs a transaction, and a web service has none");
+        }
+        if target.kind == TableKind::WithoutTransactions && !self.sync.compare && clauses.apply_to.is_none() {
             return Err(failure!(
                 "{} is stored without transactions, so a failed sync could not be taken back",
                 target.name
@@ -150,7 +156,8 @@ impl Planner<'_> {
 
     fn check_memory(&self) -> Result<()> {
         let (plan, clauses, name) = (&self.plan, &self.sync.clauses, &self.plan.target.name);
-        if clauses.ids.is_some() && (plan.target.primary_key.is_empty() || self.inputs.dialect.family() == Family::File)
+        if clauses.ids.is_some()
+            && (plan.target.primary_key.is_empty() || (self.inputs.dialect.family() == Family::File && plan.creates))
         {
             bail!("\"keep ids\" records the target's primary key, and {name} has none");
         }
@@ -226,8 +233,10 @@ impl Planner<'_> {
         let carried: Vec<_> = used.chain(self.plan.resolve_by).chain(self.plan.tracked_column()).collect();
 
         // A row may have to be deleted and inserted again to free a unique value.
-        let needs_whole_rows =
-            (!target.uniques.is_empty() && self.sync.has(Operation::Update)) || clauses.keeps_images();
+        let needs_whole_rows = (!target.uniques.is_empty() && self.sync.has(Operation::Update))
+            || clauses.keeps_images()
+            || clauses.apply_to.is_some()
+            || target.is_collection();
         let constrained = target
             .uniques
             .iter()
@@ -250,8 +259,9 @@ impl Planner<'_> {
         for column in extras {
             plan.extras.extend(plan.place_in_old(column).is_none().then_some(column));
         }
-        // Undo gives a text file its values back as it spelled them.
-        let spelled = plan.pairs.iter().filter(|pair| pair.reading.is_some() && clauses.keep_undo.is_some());
+        // Undo gives a text file its values back as it spelled them, and so does a request to a service.
+        let is_spelled = clauses.keep_undo.is_some() || plan.target.is_collection();
+        let spelled = plan.pairs.iter().filter(|pair| pair.reading.is_some() && is_spelled);
         plan.extras.extend(spelled.map(|pair| pair.target));
         let deletes_the_missing = self.sync.has(Operation::Delete) && clauses.deleted_when.is_none();
         let has_percent =

@@ -121,6 +121,13 @@ impl Plan {
         self.action(operation).is_some()
     }
 
+    /// For each action, how many changes its `exit after` lets through.
+    pub fn quotas(&self, target_rows: usize) -> [Option<usize>; 3] {
+        let limits =
+            Operation::ALL.map(|operation| self.action(operation)?.limit.as_ref().filter(|limit| !limit.is_error));
+        limits.map(|limit| limit.map(|limit| limit.rows(target_rows)))
+    }
+
     /// Whether its deletes remove rows.
     pub fn removes_rows(&self) -> bool {
         self.mark.is_none() && self.action(Operation::Delete).is_some_and(|delete| delete.writes)

@@ -2,9 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Record;
 use super::book::number_for;
 use super::tables::{QUEUES, StateTable, TASKS};
+use super::{Home, Record};
+use crate::model::{Result, time};
 
 /// What a stored statement needs of the session that it was written in.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -42,11 +43,21 @@ pub struct QueueAddress {
     pub id: i64,
     pub alias: String,
     pub prelude: Prelude,
+    /// When tasks were last committed there.
+    pub queued: i64,
 }
 
 impl QueueAddress {
     pub fn new(location: &str, alias: &str, prelude: Prelude) -> Self {
-        Self { id: number_for(&location), alias: alias.into(), prelude }
+        Self { id: number_for(&location), alias: alias.into(), prelude, queued: 0 }
+    }
+
+    /// Stores it with a new stamp.
+    pub fn announce(&self, home: &Home) -> Result<()> {
+        home.write(|store| {
+            store.database.link()?.claim(self.id)?;
+            Self { queued: time::now(), ..self.clone() }.save(store)
+        })
     }
 }
 

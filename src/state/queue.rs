@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::book::number_for;
 use super::tables::{RETRIES, StateTable, TASK_BATCHES};
 use super::{Book, Layout, Record, Store};
+use crate::backend::{Filter, Test};
 use crate::model::{Result, TableName, time};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -52,7 +53,8 @@ impl Record for Retry {
 impl TaskBatch {
     /// Oldest first.
     pub fn all(store: &mut Store, only_open: bool) -> Result<Vec<Self>> {
-        let mut batches = if only_open { Self::load_lacking(store, "finished") } else { Self::load(store, &[]) }?;
+        let is_open = Filter::new(TASK_BATCHES.position("finished"), Test::Null);
+        let mut batches = if only_open { Self::load_where(store, is_open) } else { Self::load(store, &[]) }?;
         batches.sort_by_key(|batch| batch.batch);
         Ok(batches)
     }

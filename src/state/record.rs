@@ -18,9 +18,8 @@ pub trait Record: Serialize + DeserializeOwned {
         records(&store.read(Self::table(), key)?)
     }
 
-    /// The records in which a column is NULL.
-    fn load_lacking(store: &mut Store, column: &str) -> Result<Vec<Self>> {
-        records(&store.select(Self::table(), vec![Filter::equal(Self::table().position(column), Value::Null)])?)
+    fn load_where(store: &mut Store, filter: Filter) -> Result<Vec<Self>> {
+        records(&store.select(Self::table(), vec![filter])?)
     }
 
     fn find(store: &mut Store, key: &[i64]) -> Result<Option<Self>> {

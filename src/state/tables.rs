@@ -18,6 +18,8 @@ pub struct StateTable {
 const INT: Type = Type::BIGINT;
 const TEXT: Type = Type::TEXT;
 const BYTES: Type = Type::BYTES;
+/// Stored as 0 or 1.
+const FLAG: Type = Type::Bool;
 /// Stored as text.
 const JSON: Type = Type::Json;
 
@@ -112,8 +114,37 @@ pub static TASKS: StateTable = StateTable {
     columns: &[("id", INT), ("name", TEXT), ("prelude", JSON), ("statement", TEXT)],
 };
 
-pub static QUEUES: StateTable =
-    StateTable { name: "_syncql_queues", key_width: 1, columns: &[("id", INT), ("alias", TEXT), ("prelude", JSON)] };
+pub static QUEUES: StateTable = StateTable {
+    name: "_syncql_queues",
+    key_width: 1,
+    columns: &[("id", INT), ("alias", TEXT), ("prelude", JSON), ("queued", INT)],
+};
+
+pub static JOBS: StateTable = StateTable {
+    name: "_syncql_jobs",
+    key_width: 1,
+    columns: &[
+        ("id", INT),
+        ("name", TEXT),
+        ("description", TEXT),
+        ("schedule", JSON),
+        ("worker", TEXT),
+        ("on_error", TEXT),
+        ("notify", TEXT),
+        ("task_mode", TEXT),
+        ("prelude", JSON),
+        ("statement", TEXT),
+        ("enabled", FLAG),
+        ("next_run", INT),
+        ("is_begun", FLAG),
+    ],
+};
+
+pub static WORKERS: StateTable = StateTable {
+    name: "_syncql_workers",
+    key_width: 1,
+    columns: &[("id", INT), ("name", TEXT), ("last_seen", INT), ("running", INT)],
+};
 
 pub static RUNS: StateTable = StateTable {
     name: "_syncql_runs",

@@ -26,7 +26,37 @@ pub enum Statement {
     DropTask(Sql),
     RunTasks,
     RunTask { name: Sql, table: TableRef },
+    CreateJob(Box<CreateJob>),
+    EnableJob { name: Sql, enabled: bool },
+    RunJob(Sql),
+    DropJob(Sql),
     Plain(Sql),
+}
+
+#[derive(Clone, Debug)]
+pub struct CreateJob {
+    pub name: Sql,
+    pub replaces: bool,
+    pub description: Option<Sql>,
+    pub when: Option<When>,
+    pub worker: Option<Sql>,
+    /// The rule's own words.
+    pub on_error: &'static str,
+    pub notify: Option<Sql>,
+    pub body: Block,
+}
+
+#[derive(Clone, Debug)]
+pub enum When {
+    Cron {
+        pattern: Sql,
+        zone: Option<Sql>,
+    },
+    /// `seconds` is the length of the unit.
+    Every {
+        number: Sql,
+        seconds: usize,
+    },
 }
 
 #[derive(Clone, Debug)]
@@ -70,7 +100,7 @@ pub struct TableRef {
 
 #[derive(Clone, Debug)]
 pub enum TableKind {
-    Stored { path: Path, connection: Option<Sql> },
+    Stored { path: Path, connection: Option<Sql>, options: Vec<Assignment> },
     All { schema: Option<Sql>, connection: Option<Sql> },
     File { name: Sql, options: Vec<Assignment> },
     Query(Sql),
@@ -101,6 +131,18 @@ impl Sync {
 
     pub fn has(&self, operation: Operation) -> bool {
         self.action(operation).is_some()
+    }
+
+    /// Without what only a source row could be needed for.
+    pub fn for_no_rows(mut self) -> Self {
+        self.actions[..2]
+            .iter_mut()
+            .flatten()
+            .for_each(|action| *action = Action { span: action.span.clone(), ..Action::default() });
+        let clauses = &mut self.clauses;
+        (clauses.map, clauses.filter, clauses.resolve, clauses.add_columns) = Default::default();
+        clauses.deleted_when.iter_mut().for_each(|condition| condition.text = "false".into());
+        self
     }
 
     /// Where the clause that starts with these words stands, if it does.
@@ -165,6 +207,7 @@ pub struct Clauses {
     pub ids: Option<Ids>,
     pub for_each: Option<Sql>,
     pub parallel: Option<Sql>,
+    pub apply_to: Option<TableRef>,
     pub once: Option<Once>,
     pub task: Option<FollowUp>,
     /// With the number of runs, if that is given.

@@ -221,6 +221,13 @@ impl<'a> Tokens<'a> {
         std::iter::successors(Some(range.start), |i| Some(self.after(*i))).take_while(move |i| *i < range.end)
     }
 
+    /// What stands between the commas inside the bracket that opens at `open`.
+    pub fn listed(&self, open: usize) -> Vec<Span> {
+        let (mut start, end) = (open + 1, self.after(open) - 1);
+        let commas = self.level(start..end).filter(|i| self.is_symbol(*i, ',')).chain([end]);
+        commas.map(|comma| std::mem::replace(&mut start, comma + 1).min(comma)..comma).collect()
+    }
+
     /// The bytes that a range of tokens covers.
     pub fn bytes(&self, range: Span) -> Span {
         let start = self.list.get(range.start).map_or(self.sql.text.len(), |token| token.span.start);

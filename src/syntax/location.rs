@@ -1,9 +1,8 @@
 //! A statement's place in its input, and how an error is shown there.
 
 use super::lexer::{Kind, Sql};
-use crate::model::{Error, Span};
+use crate::model::{Error, Span, is_secret_name};
 
-const SECRET_WORDS: [&str; 7] = ["password", "passwd", "pwd", "secret", "token", "bearer", "api_key"];
 /// How much of a long line is shown on each side of the marker.
 const CONTEXT_CHARS: usize = 80;
 
@@ -42,16 +41,14 @@ impl StatementText {
     }
 }
 
-pub fn is_secret_name(name: &str) -> bool {
-    let name = name.to_lowercase();
-    SECRET_WORDS.iter().any(|word| name.contains(word))
-}
-
 /// The same text, byte for byte as long, with `*` for whatever may be a password.
 pub fn mask_secrets(text: &str) -> String {
     let mut bytes = text.as_bytes().to_vec();
     let mut mask = |range: Span| {
-        let is_placeholder = text[range.clone()].starts_with("${") && text[range.clone()].ends_with('}');
+        let value = ["Bearer ", "Basic ", "Token "]
+            .iter()
+            .fold(&text[range.clone()], |value, scheme| value.trim_start_matches(scheme));
+        let is_placeholder = value.starts_with("${") && value.ends_with('}');
         if !is_placeholder {
             bytes[range].iter_mut().filter(|byte| **byte != b'\n').for_each(|byte| *byte = b'*');
         }
@@ -75,8 +72,19 @@ pub fn mask_secrets(text: &str) -> String {
     let sql = Sql::new(text, 0);
     let tokens = sql.tokens();
     for i in (0..tokens.len()).filter(|i| matches!(tokens.kind(*i), Some(Kind::Text | Kind::Name | Kind::Unclosed))) {
-        let name = i.wrapping_sub(if tokens.is_symbol(i.wrapping_sub(1), '=') { 2 } else { 1 });
-        if tokens.kind(name) == Some(Kind::Word) && is_secret_name(tokens.text(name)) {
+        let (is_member, is_option) =
+            (tokens.is_symbol(i.wrapping_sub(1), ':'), tokens.is_symbol(i.wrapping_sub(1), '='));
+        let name = i.wrapping_sub(if is_member || is_option { 2 } else { 1 });
+        let is_secret = is_secret_name(tokens.text(name))
+            || (is_member
+                && tokens
+                    .text(name)
+                    .to_lowercase()
+                    .trim_matches(['\'', '"'])
+                    .rsplit('-')
+                    .next()
+                    .is_some_and(|last| ["key", "auth"].contains(&last)));
+        if (tokens.kind(name) == Some(Kind::Word) || is_member) && is_secret {
             let span = tokens.bytes(i..i + 1);
             mask(span.start + 1..if tokens.kind(i) == Some(Kind::Unclosed) { span.end } else { span.end - 1 });
         }
@@ -96,6 +104,8 @@ mod tests {
             "attach 'postgres://app:hunter2@db/crm",
             "attach 'postgres://${user}:hunter2@db/crm' as crm",
             "attach 'postgres://db/crm?user=app&password=hunter2' as crm",
+            "attach 'https://h' as h (headers = {'X-Api-Key': 'hunter2'})",
+            "from t@h (headers = {Authorization: 'Bearer hunter2'}, params = {key: 'hunter2'})",
             "define db_password = 'hunter2'",
             "local define TOKEN \"hunter2\"",
         ] {

@@ -13,7 +13,7 @@ mod sync_parser;
 mod union;
 
 pub use lexer::{Sql, Tokens};
-pub use location::{StatementText, is_secret_name, mask_secrets};
+pub use location::{StatementText, mask_secrets};
 pub use parser::{parse, parse_block, parse_table};
 pub use placeholders::{Bound, Renderer, Scope};
 pub use plain::{Plain, Written};

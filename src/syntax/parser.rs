@@ -4,10 +4,10 @@ use pest::Parser;
 use pest::error::{ErrorVariant, InputLocation};
 use pest::iterators::Pair;
 
-use super::ast::{Assignment, Attach, Block, Path, Statement, TableKind, TableRef};
+use super::ast::{Assignment, Attach, Block, CreateJob, Path, Statement, TableKind, TableRef, When};
 use super::lexer::{Kind, Lexer, Sql, Tokens, unquote};
 use super::split::split_body;
-use super::sync_parser::sync;
+use super::sync_parser::{choose, sync};
 use crate::model::{Error, Result, Span, closest, failure};
 
 /// How deep brackets, `case` and blocks may nest.
@@ -109,14 +109,12 @@ pub fn parse(sql: &Sql) -> Result<Statement> {
     let tokens = sql.tokens();
     check_shape(&tokens)?;
     let subject = if tokens.is(1, "or") { 3 } else { 1 };
-    if tokens.is(0, "create drop alter run") && tokens.is(subject, "job") {
-        return Err(not_built("jobs").at(&tokens.part(0..subject + 1).span));
-    }
     let is_own = tokens.is(0, OWN_WORDS)
         || (tokens.is(0, "explain") && tokens.is(1, "sync synchronize compare"))
         || (tokens.is(0, "show") && tokens.is(1, "connections defines tables"))
         || (tokens.is(0, "reset") && tokens.is(1, "sync"))
         || (tokens.is(0, "create drop") && tokens.is(subject, "task"))
+        || (tokens.is(0, "create drop alter") && tokens.is(subject, "job"))
         || tokens.is(0, "execute");
     if is_own {
         return with_grammar(Rule::statement, sql, statement);
@@ -217,6 +215,8 @@ fn expectation(rule: Rule) -> Vec<String> {
         Rule::limit => "exit,error",
         Rule::logic => "before,after,instead",
         Rule::ids => "keep,generate",
+        Rule::schedule => "schedule,every",
+        Rule::jobs => "alter,run,drop",
         Rule::filter => "where",
         Rule::block => "begin",
         _ => return vec![format!("{rule:?}").to_lowercase().split('_').next().unwrap_or("").into()],
@@ -268,7 +268,41 @@ fn statement(node: &Node) -> Result<Statement> {
         Rule::tasks if node.has(Rule::DROP_) => Statement::DropTask(name()),
         Rule::tasks if node.has(Rule::TASKS) => Statement::RunTasks,
         Rule::tasks => Statement::RunTask { name: name(), table: table(&node.get(Rule::table))? },
+        Rule::create_job => Statement::CreateJob(Box::new(job(node)?)),
+        Rule::jobs if node.has(Rule::ALTER) => Statement::EnableJob { name: name(), enabled: node.has(Rule::ENABLE) },
+        Rule::jobs if node.has(Rule::RUN) => Statement::RunJob(name()),
+        Rule::jobs => Statement::DropJob(name()),
         other => unreachable!("{other:?} is no statement"),
+    })
+}
+
+fn job(node: &Node) -> Result<CreateJob> {
+    for rule in [Rule::description, Rule::schedule, Rule::on_worker, Rule::on_error, Rule::notify] {
+        if let Some(again) = node.all(rule).nth(1) {
+            return Err(failure!("a job has only one clause of this kind").at(&again.span()));
+        }
+    }
+    let text = |rule| node.find(rule).and_then(|clause| clause.text_of(Rule::text));
+    let when = |clause: Node| match clause.text_of(Rule::count) {
+        Some(number) => When::Every {
+            number,
+            seconds: choose(&clause, [(Rule::MINUTES, 60), (Rule::HOURS, 3600), (Rule::DAYS, 86_400)], 1),
+        },
+        None => When::Cron {
+            pattern: clause.get(Rule::text).sql(),
+            zone: clause.all(Rule::text).nth(1).map(|zone| zone.sql()),
+        },
+    };
+    let rules = [(Rule::RETRY, "retry once"), (Rule::STOP, "stop")];
+    Ok(CreateJob {
+        name: node.get(Rule::name).sql(),
+        replaces: node.has(Rule::REPLACE),
+        description: text(Rule::description),
+        when: node.find(Rule::schedule).map(when),
+        worker: text(Rule::on_worker),
+        on_error: node.find(Rule::on_error).map_or("ignore", |clause| choose(&clause, rules, "ignore")),
+        notify: text(Rule::notify),
+        body: node.body()?,
     })
 }
 
@@ -284,10 +318,9 @@ pub(super) fn table(node: &Node) -> Result<TableRef> {
             schema: (!sql.text.starts_with('*')).then(|| names.next()).flatten(),
             connection: names.next(),
         },
-        Rule::stored if let Some(options) = inner.find(Rule::options) => {
-            return Err(failure!("a table of a database takes no options").at(&options.span()));
+        Rule::stored => {
+            TableKind::Stored { path: inner.get(Rule::path).path(), connection: names.next(), options: inner.options() }
         }
-        Rule::stored => TableKind::Stored { path: inner.get(Rule::path).path(), connection: names.next() },
         Rule::file => TableKind::File { name: inner.get(Rule::text).sql(), options: inner.options() },
         _ => {
             let inside = sql.part(1..sql.text.len() - 1);

@@ -103,6 +103,21 @@ impl Sql {
         pieces.iter().enumerate().map(piece).collect()
     }
 
+    /// The names and the expressions of `{name: expression, …}`. None for anything else.
+    pub fn members(&self) -> Result<Option<Vec<(Sql, Sql)>>> {
+        let tokens = self.tokens();
+        if !tokens.is_symbol(0, '{') || tokens.after(0) != tokens.len() {
+            return Ok(None);
+        }
+        let member = |part: Span| match part.len() > 2 && tokens.is_symbol(part.start + 1, ':') {
+            true => Ok((tokens.part(part.start..part.start + 1), tokens.part(part.start + 2..part.end))),
+            false => Err(failure!("syntax error: expected name: value")
+                .with_hint("a name with - or $ stands in quotes")
+                .at(&tokens.part(part).span)),
+        };
+        tokens.listed(0).into_iter().filter(|part| !part.is_empty()).map(member).collect::<Result<_>>().map(Some)
+    }
+
     /// The names of its placeholders, in lower case.
     pub fn placeholders(&self) -> Vec<String> {
         let tokens = self.tokens();

@@ -48,7 +48,7 @@ pub(super) fn extent(tokens: &Tokens, i: usize) -> Option<Span> {
             }
             if tokens.is_symbol(end, '@') && tokens.is_name(end + 1) {
                 end += 2;
-                if tokens.is(i, "native") && tokens.kind(end + 1) == Some(Kind::Dollars) {
+                if tokens.is(i, "native") && tokens.kind(end + 1) == Some(Kind::Dollars) || has_options(end) {
                     end = tokens.after(end);
                 }
             }

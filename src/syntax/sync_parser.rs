@@ -88,7 +88,7 @@ fn action(node: &Node) -> Result<Action> {
 }
 
 /// The first of `choices` whose keyword the node has, or else `otherwise`.
-fn choose<T>(node: &Node, choices: impl IntoIterator<Item = (Rule, T)>, otherwise: T) -> T {
+pub(super) fn choose<T>(node: &Node, choices: impl IntoIterator<Item = (Rule, T)>, otherwise: T) -> T {
     choices.into_iter().find(|(word, _)| node.has(*word)).map_or(otherwise, |(_, choice)| choice)
 }
 
@@ -167,7 +167,7 @@ fn clause(node: &Node, clauses: &mut Clauses) -> Result<Option<&'static str>> {
             let mode = choose(node, modes, TaskMode::Synchronous);
             note!("task", task = name.map(|name| FollowUp { name, mode, size: count }))
         }
-        Rule::apply_to => return Err(not_built("this clause").at(&node.span())),
+        Rule::apply_to => note!("apply to", apply_to = Some(table(&node.get(Rule::table))?)),
         Rule::as_sql => note!("as sql", as_sql = true),
         _ => return Ok(None),
     }))

@@ -11,3 +11,5 @@ create task note as create or replace table noted as from changes;
 sync (select 1 as id, true as flag, 1.50 as price, 1e30::decimal(38, 0) as long, 0.5::real as half, 0.1::double as tenth, 'é' as text,
     '[1]'::json as list, '\x00'::blob as bytes, date '2020-01-02' as day, time '10:00' as clock, timestamp '2020-01-02 10:00' as stamp)
 to every_type@a identified by id named feed track datetime stamp keep ids once keep undo task note mode database;
+create job nightly description 'An example' schedule '30 2 * * *' time zone 'Europe/Amsterdam' on error stop as create table ran as select 1 as n;
+create job often every 5 minutes on worker 'one' notify 'ops@example.com' as select 1;

@@ -8,16 +8,23 @@ use tempfile::TempDir;
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_syncql");
 
-pub fn start(program: &str, folder: &Path, arguments: &[&str]) -> Child {
+/// With `folder` as its working and home directory.
+pub fn command(program: &str, folder: &Path, arguments: &[&str]) -> Command {
     let mut command = Command::new(program);
+    command.args(arguments).current_dir(folder).env("HOME", folder).env("TERM", "dumb");
+    ["XDG_DATA_HOME", "SYNCQL_HOME", "SYNCQL_NOTIFY", "SYNCQL_SMTP_URL"]
+        .iter()
+        .for_each(|name| _ = command.env_remove(name));
     command
-        .args(arguments)
-        .current_dir(folder)
-        .env("HOME", folder)
-        .env_remove("XDG_DATA_HOME")
-        .env_remove("SYNCQL_HOME")
-        .env("TERM", "dumb");
-    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
+}
+
+pub fn start(program: &str, folder: &Path, arguments: &[&str]) -> Child {
+    command(program, folder, arguments)
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap()
 }
 
 /// The exit status, standard output and standard error.

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use tempfile::TempDir;
 
 use crate::command::call;
+use crate::web_server::JsonServer;
 
 fn files(pattern: &str) -> Vec<PathBuf> {
     let found: Vec<_> =
@@ -46,7 +47,12 @@ fn samples_and_the_examples_in_the_docs_run() {
     };
     let pages = [files("README.md"), files("docs/*.md")].concat().into_iter().map(|page| (examples(&page), page));
     for (script, path) in files("samples/*.sql").into_iter().map(|sample| (read(&sample), sample)).chain(pages) {
-        let (status, _, errors) = call(TempDir::new().unwrap().path(), &[], &script);
+        let shop = script.contains("shop_url").then(|| JsonServer::start(&read(&files("samples/shop.json")[0])));
+        let (status, _, errors) = call(
+            TempDir::new().unwrap().path(),
+            &["-D", &format!("shop_url={}", shop.as_ref().map_or("", |shop| &shop.url))],
+            &script,
+        );
         assert_eq!(status, 0, "{}: {errors}", path.display());
     }
 }

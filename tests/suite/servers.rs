@@ -21,6 +21,33 @@ pub fn free_port() -> u16 {
     TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
 }
 
+/// A process that is killed when this is dropped.
+pub struct Running(pub Child);
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let _ = (self.0.kill(), self.0.wait());
+    }
+}
+
+#[track_caller]
+pub fn wait_until(mut holds: impl FnMut() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(90);
+    while !holds() {
+        assert!(Instant::now() < deadline, "this did not come about");
+        std::thread::sleep(Duration::from_millis(50));
+    }
+}
+
+pub fn listening(command: &mut Command, port: u16) -> Running {
+    let mut server = Running(command.stdout(Stdio::null()).spawn().expect("`make test` installs this"));
+    wait_until(|| {
+        assert!(server.0.try_wait().unwrap().is_none(), "the server did not start; `make test` installs it");
+        std::net::TcpStream::connect(("127.0.0.1", port)).is_ok()
+    });
+    server
+}
+
 pub fn authority() -> CertifiedIssuer<'static, KeyPair> {
     let mut parameters = CertificateParams::default();
     parameters.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
@@ -28,7 +55,7 @@ pub fn authority() -> CertifiedIssuer<'static, KeyPair> {
     CertifiedIssuer::self_signed(parameters, KeyPair::generate().unwrap()).unwrap()
 }
 
-fn write_certificates(folder: &Path) {
+pub fn write_certificates(folder: &Path) {
     let (authority, key) = (authority(), KeyPair::generate().unwrap());
     let certificate = CertificateParams::new(["localhost".to_owned()]).unwrap().signed_by(&key, &authority).unwrap();
     for (name, pem) in [("ca.pem", authority.pem()), ("cert.pem", certificate.pem()), ("key.pem", key.serialize_pem())]
@@ -69,12 +96,15 @@ fn start(user: &str, setup: &str, serve: &str, signal: &str, url: fn(u16) -> Str
 /// `postgres` needs no password; the role `guarded` does, and `encrypted` needs TLS.
 pub fn postgres() -> &'static Server {
     static SERVER: OnceLock<Server> = OnceLock::new();
-    SERVER.get_or_init(|| {
-        let setup = r#"$as initdb -D data -U postgres -E UTF8 --locale=C --no-sync -A trust
+    SERVER.get_or_init(new_postgres)
+}
+
+/// For a test that does harm to its server.
+pub fn new_postgres() -> Server {
+    let setup = r#"$as initdb -D data -U postgres -E UTF8 --locale=C --no-sync -A trust
             printf 'local all all trust\nhost all guarded all scram-sha-256\nhostnossl all encrypted all reject\nhost all all all trust\n' > data/pg_hba.conf"#;
-        let serve = r#"postgres -D data -h 127.0.0.1 -p $port -k "$PWD" -F -c timezone=Asia/Tokyo -c ssl=on -c ssl_cert_file="$PWD/cert.pem" -c ssl_key_file="$PWD/key.pem""#;
-        start("postgres", setup, serve, "QUIT", |port| format!("postgres://postgres@127.0.0.1:{port}/postgres"))
-    })
+    let serve = r#"postgres -D data -h 127.0.0.1 -p $port -k "$PWD" -F -c timezone=Asia/Tokyo -c ssl=on -c ssl_cert_file="$PWD/cert.pem" -c ssl_key_file="$PWD/key.pem""#;
+    start("postgres", setup, serve, "QUIT", |port| format!("postgres://postgres@127.0.0.1:{port}/postgres"))
 }
 
 /// Lax by default and with small packets, as a server may well be.

@@ -30,7 +30,7 @@ fn pairs_baselines_and_history_of_every_format_are_used() {
 }
 
 #[test]
-fn marks_tasks_and_undo_of_format_2_are_used() {
+fn marks_tasks_undo_and_jobs_of_format_2_are_used() {
     let mut bench = opened(2);
     assert_eq!(bench.rows("select last_datetime, key from marks@syncql, processed@syncql"), "2020-01-02 10:00:00|1");
     assert_eq!(
@@ -38,6 +38,11 @@ fn marks_tasks_and_undo_of_format_2_are_used() {
         bench.table("every_type@a")
     );
     assert_eq!(bench.sync("undo sync feed"), [0, 0, 1]);
+    assert_eq!(
+        bench.rows("select name, schedule, on_error from jobs@syncql"),
+        "nightly|30 2 * * *|stop; often|every 5 minutes|ignore"
+    );
+    assert_eq!(bench.rows("run job nightly; from ran"), "1");
 }
 
 #[test]

@@ -7,6 +7,7 @@ use duckdb::{Config, Connection};
 use parking_lot::Mutex;
 
 use super::publish::{Published, Registry, RowsFunction};
+use super::tenancy::Tenancy;
 use super::{Duckdb, DuckdbLink};
 use crate::backend::dialect::quote_text;
 use crate::backend::registry::missing_file;
@@ -92,6 +93,7 @@ pub struct DuckdbDriver {
     catalog: String,
     /// A file is attached read-only until it is written, which lets other programs read it too.
     attached: Mutex<Option<Access>>,
+    tenancy: Mutex<Option<Tenancy>>,
     engine: Engine,
 }
 
@@ -102,6 +104,7 @@ impl DuckdbDriver {
             path: None,
             catalog: "memory".into(),
             attached: Mutex::new(Some(Access::Write)),
+            tenancy: Mutex::default(),
             engine: environment.engine.clone(),
         }
     }
@@ -109,7 +112,13 @@ impl DuckdbDriver {
     pub fn new(path: Option<PathBuf>, environment: &Environment) -> Self {
         let catalog =
             path.as_ref().map_or(format!("memory_{:08x}", fastrand::u32(..)), |path| path.to_string_lossy().into());
-        Self { path, catalog, attached: Mutex::default(), engine: environment.engine.clone() }
+        Self {
+            path,
+            catalog,
+            attached: Mutex::default(),
+            tenancy: Mutex::default(),
+            engine: environment.engine.clone(),
+        }
     }
 
     fn attach(&self, access: Access) -> Result<()> {
@@ -122,11 +131,16 @@ impl DuckdbDriver {
             return Err(missing_file(path));
         }
         let name = Duckdb.quote(&self.catalog);
-        let detach = attached.take().map_or(String::new(), |_| format!("detach {name};"));
+        if attached.take().is_some() {
+            self.engine.with_instance(|connection| connection.execute_batch(&format!("detach {name}")))?;
+        }
+        *self.tenancy.lock() = None;
+        let tenancy =
+            self.path.as_ref().map(|path| Tenancy::wait_for(path, access, &self.engine.0.cancel)).transpose()?;
         let file = quote_text(if self.path.is_some() { &self.catalog } else { ":memory:" });
-        let sql = format!("{detach} attach {file} as {name} (type duckdb, read_only {})", access == Access::Read);
+        let sql = format!("attach {file} as {name} (type duckdb, read_only {})", access == Access::Read);
         self.engine.with_instance(|connection| connection.execute_batch(&sql))?;
-        *attached = Some(access);
+        (*attached, *self.tenancy.lock()) = (Some(access), tenancy);
         Ok(())
     }
 }

@@ -6,6 +6,7 @@ mod engine;
 mod link;
 mod publish;
 mod read;
+mod tenancy;
 mod write;
 
 pub use dialect::{Duckdb, UNKNOWN_TYPE, as_read, as_stored};

@@ -16,6 +16,10 @@ pub(super) fn dialect(kind: Kind) -> &'static dyn Dialect {
     }
 }
 
+pub fn of_documents() -> &'static dyn Dialect {
+    dialect(Kind::Json)
+}
+
 /// Parquet would turn 128-bit integers into doubles and cut intervals to milliseconds.
 fn in_parquet(source: &Field) -> Field {
     let stand_in = match source.ty {

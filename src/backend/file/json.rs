@@ -1,70 +1,22 @@
 //! JSON: an array of objects, or one object after another.
 
-use std::borrow::Cow;
-use std::collections::HashMap;
 use std::fmt;
 use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
 
-use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde::de::{Deserializer, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
 use super::format::{Format, Kind, Source};
 use super::streams::{MAX_RECORD_BYTES, not_text, read_error};
-use crate::model::{
-    Batch, Batcher, Column, Error, Field, Notation, Number, Result, Sink, Storage, Type, Value, bail, failure, json,
-};
+use crate::backend::objects::Names;
+use crate::model::{Batch, Batcher, Error, Field, Result, Sink, Value, bail, failure, json};
 use crate::spill::Spool;
-
-/// Past this, the objects' names are taken for data.
-const MAX_COLUMNS: usize = 10_000;
 
 pub(super) struct Json {
     source: Source,
     is_array: bool,
-    columns: HashMap<String, usize>,
-}
-
-/// An object's members in their order, with their values not yet read.
-struct Members<'a>(Vec<(Name<'a>, &'a RawValue)>);
-
-/// Borrowed, unless it has escapes.
-struct Name<'a>(Cow<'a, str>);
-
-impl<'a> Deserialize<'a> for Name<'a> {
-    fn deserialize<D: Deserializer<'a>>(deserializer: D) -> Result<Self, D::Error> {
-        string(<&RawValue>::deserialize(deserializer)?.get()).map(Self).map_err(de::Error::custom)
-    }
-}
-
-fn string(quoted: &str) -> serde_json::Result<Cow<'_, str>> {
-    match quoted.get(1..quoted.len().saturating_sub(1)) {
-        Some(inside) if !inside.contains('\\') => Ok(inside.into()),
-        _ => serde_json::from_str::<String>(quoted).map(Cow::Owned),
-    }
-}
-
-impl<'a> Visitor<'a> for Members<'a> {
-    type Value = Self;
-
-    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("an object for each row")
-    }
-
-    fn visit_map<M: MapAccess<'a>>(mut self, mut map: M) -> Result<Self, M::Error> {
-        while let Some(member) = map.next_entry()? {
-            self.0.push(member);
-        }
-        Ok(self)
-    }
-}
-
-fn members(row: &str) -> Result<Members<'_>> {
-    let mut deserializer = serde_json::Deserializer::from_str(row);
-    let read = deserializer
-        .deserialize_map(Members(Vec::with_capacity(16)))
-        .and_then(|members| deserializer.end().map(|()| members));
-    read.map_err(|error| Error::new(error.to_string().replace(" at line 1 column", " at column")))
+    names: Names,
 }
 
 /// Hands on the elements of an array one by one.
@@ -89,7 +41,7 @@ fn syntax_error(error: serde_json::Error) -> Error {
 
 impl Json {
     pub fn new(source: Source) -> Self {
-        Self { is_array: source.kind == Kind::Json, source, columns: HashMap::new() }
+        Self { is_array: source.kind == Kind::Json, source, names: Names::default() }
     }
 
     /// Calls `visit` with the text of each row.
@@ -143,27 +95,6 @@ impl Json {
     }
 }
 
-fn push(raw: &str, column: &mut Column, buffer: &mut String) -> Result<()> {
-    match raw.as_bytes()[0] {
-        b'n' => column.push(Value::Null),
-        b't' | b'f' => column.push(Value::Bool(raw == "true")),
-        b'"' => column.push(Value::Text(&string(raw).map_err(syntax_error)?)),
-        b'{' | b'[' => column.push(Value::Json(raw)),
-        _ => column.push(match (Number::parse_short(raw.as_bytes()), raw) {
-            (_, "-0.0") => Value::Double(-0.0),
-            (Some((units, scale)), _) => Value::exact(units.into(), scale, buffer),
-            _ => {
-                let number = Number::parse(raw).ok_or_else(|| failure!("the number {raw} is out of range"))?;
-                let double = raw.parse().ok().map(Value::Double).filter(|_| raw.contains(['e', 'E']));
-                double
-                    .filter(|double| Number::of(*double) == Some(number.clone().trimmed()))
-                    .unwrap_or_else(|| number.to_value(buffer))
-            }
-        }),
-    }
-    Ok(())
-}
-
 impl Format for Json {
     /// Any row may bring a new name, so this reads the whole file.
     fn open(&mut self) -> Result<Vec<Field>> {
@@ -171,54 +102,25 @@ impl Format for Json {
         let first =
             bytes.find(|byte| !byte.as_ref().is_ok_and(u8::is_ascii_whitespace)).transpose().map_err(read_error)?;
         self.is_array = first.map_or(self.is_array, |first| first == b'[');
-        let (mut names, mut columns) = (Vec::<String>::new(), HashMap::new());
+        let mut names = Names::default();
         if first.is_some() {
-            self.each_row(&mut |row| {
-                for (i, (Name(name), _)) in members(row)?.0.into_iter().enumerate() {
-                    if names.get(i).is_none_or(|known| *known != name) && !columns.contains_key(&*name) {
-                        columns.insert(name.to_string(), names.len());
-                        names.push(name.into_owned());
-                    }
-                }
-                if names.len() > MAX_COLUMNS {
-                    Err(failure!("the rows have more than {MAX_COLUMNS} names"))
-                } else {
-                    Ok(())
-                }
-            })?;
+            self.each_row(&mut |row| names.observe(row))?;
         } else if self.source.kind == Kind::Json {
             bail!("the file holds no JSON");
         }
-        self.columns = columns;
-        let storage = Storage::Document(Notation { point_by_default: true, ..self.source.options.notation.clone() });
-        Ok(names.into_iter().map(|name| Field { storage: storage.clone(), ..Field::new(name, Type::Any) }).collect())
+        self.names = names;
+        Ok(self.names.fields(&self.source.options.notation))
     }
 
     fn read(&mut self, originals: bool, sink: Sink) -> Result<()> {
-        let width = self.columns.len();
-        let mut names = vec![""; width];
-        self.columns.iter().for_each(|(name, i)| names[*i] = name);
+        let width = self.names.all.len();
         let (mut batcher, mut buffer, mut refusal) =
             (Batcher::new(width + usize::from(originals)), String::new(), None);
         let mut read_row = |row: &str| {
-            let before = batcher.columns.first().map_or(0, |column| column.len());
-            for (i, (Name(name), raw)) in members(row)?.0.into_iter().enumerate() {
-                let known = if names.get(i) == Some(&&*name) { Some(i) } else { self.columns.get(&*name).copied() };
-                let column =
-                    &mut batcher.columns[known.ok_or_else(|| failure!("the file changed while it was read"))?];
-                if column.len() > before {
-                    bail!("\"{name}\" occurs twice in one object");
-                }
-                push(raw.get(), column, &mut buffer)?;
-            }
+            self.names.push(row, &mut batcher.columns[..width], &mut buffer)?;
             if originals {
                 batcher.columns[width].push(Value::Text(row));
             }
-            batcher
-                .columns
-                .iter_mut()
-                .filter(|column| column.len() == before)
-                .for_each(|column| column.push(Value::Null));
             batcher.end_row().map_or(Ok(()), &mut *sink).inspect_err(|error| refusal = Some(error.clone()))
         };
         let outcome = if width == 0 { Ok(()) } else { self.each_row(&mut read_row) };

@@ -15,5 +15,6 @@ mod streams;
 mod xlsx;
 
 pub use csv::write_field as write_csv_field;
+pub(super) use dialect::of_documents;
 pub use link::FileDriver;
 pub use options::Options;

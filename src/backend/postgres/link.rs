@@ -332,8 +332,11 @@ impl Link for PostgresLink {
         self.execute("select 1", &[])
     }
 
+    /// The server notices within 40 seconds that this machine is gone.
     fn try_hold(&mut self, number: i64) -> Result<bool> {
-        Ok((self as &mut dyn Link).fetch("select pg_try_advisory_lock($1)", &[Value::Int(number)])?.get(0, 0).is_true())
+        let sql = "select pg_try_advisory_lock($1), set_config('tcp_keepalives_idle', '25', false), set_config('tcp_user_timeout', '40000', false),
+            set_config('tcp_keepalives_interval', '5', false), set_config('tcp_keepalives_count', '3', false)";
+        Ok((self as &mut dyn Link).fetch(sql, &[Value::Int(number)])?.get(0, 0).is_true())
     }
 
     fn release(&mut self, number: i64) -> Result<()> {

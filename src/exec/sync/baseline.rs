@@ -30,7 +30,7 @@ pub(super) struct Baseline {
 impl Baseline {
     pub fn load(job: &mut Job, legs: &[Leg]) -> Result<Self> {
         // A file's baseline is in the home store, and a file on the left keeps no part of its own.
-        let database_of = |leg: &Leg| Some(leg.target.database().clone()).filter(|_| !leg.target.is_file());
+        let database_of = |leg: &Leg| Some(leg.target.database().clone()).filter(|_| leg.target.holds_state());
         let right = database_of(&legs[RIGHT]).map_or_else(|| job.cx.home().map(|home| home.database), Ok)?;
         let mut stores = [Store::open(database_of(&legs[LEFT]).unwrap_or(right.clone()))?, Store::open(right)?];
         let (right, is_known) = job.recall(&legs[RIGHT])?;

@@ -8,7 +8,7 @@ use super::leg::Leg;
 use crate::backend::{Database, Scan};
 use crate::diff::key;
 use crate::model::{Batch, Column, Operation, Result, Table, Value};
-use crate::plan::Pairing;
+use crate::plan::{Pairing, Plan};
 use crate::spill::{Cursor, Sorter, Spool, SpoolWriter};
 
 /// Up to this many rows are looked up by their keys. For more, the table is read whole.
@@ -60,7 +60,7 @@ impl<'a> Image<'a> {
 /// Reads `columns` of the table's rows whose `address` columns hold what `rows` have at `places`. Hands on each of
 /// `rows`, behind its encoded address, with the table's row, behind the same, if there is one.
 pub(super) fn look_up(
-    (database, table): (&Database, &Table),
+    (plan, database, table): (&Plan, &Database, &Table),
     (address, columns): (&[usize], &[usize]),
     (rows, places): (&Spool, &[usize]),
     mut visit: impl FnMut((&Batch, usize), Option<(&Batch, usize)>) -> Result<()>,
@@ -80,7 +80,12 @@ pub(super) fn look_up(
     }
     let (mut found, read) = (Sorter::default(), Vec::from_iter(0..address.len()));
     for scan in &probes {
-        database.link()?.scan(scan, &mut |batch| {
+        database.link()?.scan(scan, &mut |mut batch| {
+            for (column, values) in address.iter().zip(&mut batch.columns) {
+                let reading =
+                    plan.pairs.iter().find(|pair| pair.target == *column).and_then(|pair| pair.reading.as_ref());
+                reading.into_iter().for_each(|reading| *values = reading.apply(values, |_, _| {}));
+            }
             found.push(
                 key::prepend(&batch, &read).project([0].into_iter().chain(address.len() + 1..=batch.columns.len())),
             )
@@ -93,7 +98,7 @@ pub(super) fn look_up(
 /// The deletes come first, as an insert may reuse a deleted row's primary key. With `as_spelled`, what a
 /// text file held before is its own text, but for the key.
 pub(super) fn images(leg: &Leg, as_spelled: bool) -> Result<Spool> {
-    let table = (!leg.target.is_file()).then(|| leg.target.table()).transpose()?;
+    let table = leg.target.holds_state().then(|| leg.target.table()).transpose()?;
     let parts = [Operation::Delete, Operation::Update, Operation::Insert]
         .map(|operation| images_of(leg, table.as_ref(), operation, as_spelled));
     Spool::chain(&parts.into_iter().collect::<Result<Vec<_>>>()?)
@@ -110,7 +115,13 @@ fn images_of(leg: &Leg, table: Option<&Table>, operation: Operation, as_spelled:
     let rows = if has_new_keys { Spool::chain(&leg.inserted)? } else { leg.changes[operation as usize].clone() };
     let after = |column: &usize| match () {
         () if is_removed => None,
-        () if has_new_keys => plan.identity.iter().position(|own| own == column).map(|place| plan.new_width() + place),
+        () if has_new_keys => {
+            let paired = plan
+                .places_after(operation, &[*column])
+                .map(|places| places[0])
+                .filter(|place| *place < plan.new_width());
+            plan.identity.iter().position(|own| own == column).map(|place| plan.new_width() + place).or(paired)
+        }
         () => plan.places_after(operation, &[*column]).map(|places| places[0]),
     };
     let before = visible.iter().map(|column| match () {
@@ -137,15 +148,20 @@ fn images_of(leg: &Leg, table: Option<&Table>, operation: Operation, as_spelled:
     let address = if is_insert { &plan.identity[..] } else { plan.stable_address() };
     let (address_places, mut images): (Vec<_>, _) =
         (address.iter().map(|column| 2 + column).collect(), SpoolWriter::default());
-    look_up((leg.target.database(), table), (address, &visible), (&known, &address_places), |(batch, row), found| {
-        let mut image: Vec<_> = batch.row(row).skip(1).collect();
-        match found {
-            Some((now, at)) => {
-                image[2..].iter_mut().zip(now.row(at).skip(1)).for_each(|(value, stored)| *value = stored)
+    look_up(
+        (plan, leg.target.database(), table),
+        (address, &visible),
+        (&known, &address_places),
+        |(batch, row), found| {
+            let mut image: Vec<_> = batch.row(row).skip(1).collect();
+            match found {
+                Some((now, at)) => {
+                    image[2..].iter_mut().zip(now.row(at).skip(1)).for_each(|(value, stored)| *value = stored)
+                }
+                None => image[1] = Value::Null,
             }
-            None => image[1] = Value::Null,
-        }
-        images.push_row(&image)
-    })?;
+            images.push_row(&image)
+        },
+    )?;
     images.finish()
 }

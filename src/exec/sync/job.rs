@@ -11,8 +11,9 @@ use crate::backend::{Access, Database, Hold, Transactions};
 use crate::exec::Context;
 use crate::exec::catalog::Located;
 use crate::exec::output::Rows;
+use crate::exec::services::Fetching;
 use crate::exec::source::Source;
-use crate::model::{ErrorKind, Operation, Result, Scalar, TableKind, TableName, failure, time};
+use crate::model::{Error, ErrorKind, Operation, Result, Scalar, TableKind, TableName, failure, time};
 use crate::plan::{check_clauses, check_table_names, count, narrow};
 use crate::spill::Spool;
 use crate::state::{Memory, Store, TaskBatch};
@@ -35,6 +36,10 @@ pub(super) struct Job<'a> {
     pub holds: Vec<Hold>,
     pub allowance: Allowance,
     pub legs: Vec<Leg>,
+    /// What `apply to` names.
+    pub outlet: Option<Located>,
+    /// What ended the writes to a web service.
+    pub failure: Option<Error>,
     pub store: Option<Store>,
     /// Under `for each record of`: the ledger entries for the pairs that were read.
     pub seen_pairs: Spool,
@@ -56,6 +61,13 @@ pub fn run(cx: &mut Context, sync: &Sync) -> Result<Rows> {
     })?;
     let (locals, started) =
         (mandate.iter().map(|mandate| ("mandate".into(), Scalar::new(mandate.as_str()))).collect(), time::now());
+    let tables = [&sync.source, &sync.target].into_iter().chain(&clauses.apply_to);
+    let has_service =
+        tables.flat_map(|table| cx.connections_of(table)).any(|connection| connection.database.driver.web().is_some());
+    if let Some(span) = sync.clause("parallel").filter(|_| clauses.for_each.is_none() && !has_service) {
+        return Err(failure!("\"parallel\" applies to web services and to \"for each record of\"").at(span));
+    }
+    let fetching = std::mem::replace(&mut cx.fetching, Fetching { parallel, is_preview: sync.explain });
     cx.running.push(name.clone().unwrap_or_default());
     let outcome = cx.with_locals(locals, |cx| {
         // Once more for a wrong presumption, and once for tables that had to be created outside the transaction.
@@ -76,6 +88,7 @@ pub fn run(cx: &mut Context, sync: &Sync) -> Result<Rows> {
         unreachable!("the last attempt returns")
     });
     cx.running.pop();
+    cx.fetching = fetching;
     outcome
 }
 
@@ -98,6 +111,8 @@ impl<'a> Job<'a> {
             store,
             seen_pairs,
             repeats: 0,
+            outlet: None,
+            failure: None,
             queued,
         }
     }
@@ -109,16 +124,16 @@ impl Job<'_> {
     }
 
     pub fn writes(&self, target: &Located) -> bool {
-        !self.sync.compare && !self.sync.explain && self.cx.may_write(target.database())
+        !self.sync.compare && !self.sync.explain && self.cx.may_write(self.outlet.as_ref().unwrap_or(target).database())
     }
 
     /// Starts the transaction in which a target is read and written. A missing file is not created yet.
     pub fn begin(&mut self, target: &Located) -> Result<()> {
         let (database, writes) = (target.database(), self.writes(target));
         if writes {
-            self.cx.enlist(&target.connection)?;
+            self.cx.enlist(&self.outlet.as_ref().unwrap_or(target).connection)?;
         }
-        if writes && database.dialect().commits_on_ddl() {
+        if writes && target.holds_state() && database.dialect().commits_on_ddl() {
             self.state_tables().into_iter().try_for_each(|table| self.store(target)?.ensure(table).map(drop))?;
         }
         // What was known of the state may not hold once the lock is ours.
@@ -131,8 +146,9 @@ impl Job<'_> {
             self.holds.push(home.database.hold(!lock, "another run with this name", self.cx.cancel())?);
         }
         if database.driver.exists() {
+            let writes = writes && !target.is_bypassed;
             self.transactions.begin(database, if writes { Access::Write } else { Access::Read })?;
-            lock.map_or(Ok(()), |lock| database.link()?.claim(lock))?;
+            lock.filter(|_| writes).map_or(Ok(()), |lock| database.link()?.claim(lock))?;
         }
         Ok(())
     }
@@ -145,7 +161,11 @@ impl Job<'_> {
 
     fn one_way(&mut self) -> Result<Rows> {
         let sync = self.sync;
-        let target = self.cx.locate(&sync.target)?;
+        self.outlet = sync.clauses.apply_to.as_ref().map(|table| self.cx.locate(table)).transpose()?;
+        let target = Located { is_bypassed: self.outlet.is_some(), ..self.cx.locate(&sync.target)? };
+        if self.cx.transaction.is_some() && target.is_bypassed && !self.state_tables().is_empty() {
+            self.cx.refuse_in_transaction("a sync that keeps its state in the home store")?;
+        }
         self.begin(&target).map_err(|error| error.at(&sync.target.sql.span))?;
         let mut legs = if self.is_many() {
             self.open_all(&target)?
@@ -156,6 +176,17 @@ impl Job<'_> {
                 Some(name) => self.open_for_each(name, &target, progress.as_ref())?,
                 None => self.cx.open(&sync.source, !sync.explain)?,
             };
+            if source.table.fields.is_empty()
+                && sync.has(Operation::Insert)
+                && !sync.compare
+                && !sync.explain
+                && target.find()?.is_none()
+            {
+                self.cx
+                    .warnings
+                    .push(format!("{} is not created, as a source without rows shows no columns", target.label()));
+                return report::counted(self, &[(target.label(), [0; 7])]);
+            }
             source.database().into_iter().try_for_each(|database| self.transactions.begin(database, Access::Read))?;
             vec![self.open_leg(sync.clone(), source, target.clone(), progress)?]
         };
@@ -197,7 +228,7 @@ impl Job<'_> {
             self.commit(&target)?;
         }
         self.warn_of_repeats();
-        report::result(self)
+        self.failure.take().map_or_else(|| report::result(self), Err)
     }
 
     fn find_changes(&mut self, leg: &mut Leg) -> Result<()> {

@@ -9,7 +9,7 @@ use crate::exec::catalog::Located;
 use crate::exec::evaluator::{Evaluator, INPUT, with_plain_names};
 use crate::exec::settle::{Settling, into_engine, unread};
 use crate::exec::source::Source;
-use crate::model::{Error, Family, Field, Result, Table, Type};
+use crate::model::{Error, Family, Field, Result, Table, TableName, Type};
 use crate::plan::{self, Inputs, Plan, Row};
 use crate::spill::{Spool, SpoolWriter};
 use crate::syntax::ast::Sync;
@@ -37,20 +37,29 @@ pub(super) struct Leg {
 impl Job<'_> {
     pub(super) fn open_leg(
         &mut self,
-        statement: Sync,
+        mut statement: Sync,
         mut source: Source,
         mut target: Located,
         progress: Option<Progress>,
     ) -> Result<Leg> {
-        let at_target = |error: Error| error.at(&statement.target.sql.span);
+        let target_span = statement.target.sql.span.clone();
+        let at_target = |error: Error| error.at(&target_span);
         let existing = target.find().map_err(at_target)?;
         target.name = existing.as_ref().map_or(target.name.clone(), |table| table.name.clone());
         let dialect = target.database().dialect();
         let has_no_columns = source.table.fields.is_empty();
         if has_no_columns {
-            // An empty list of documents has whatever columns it is asked for.
-            let fields = existing.iter().flat_map(|table| table.names()).map(|name| Field::new(name, Type::Any));
-            source = Source::of_rows(fields.collect(), Spool::default());
+            // An empty list of documents has whatever columns it is asked for, and no row to evaluate.
+            statement = statement.for_no_rows();
+            let key =
+                statement.clauses.key.iter().map(|path| path.last().resolve(self.cx)).collect::<Result<Vec<_>>>()?;
+            let mut table = Table::new(TableName::default(), Vec::new());
+            for name in existing.iter().flat_map(|table| table.names()).chain(key.iter().map(String::as_str)) {
+                table.fields.extend(table.position(name).is_none().then(|| Field::new(name, Type::Any)));
+            }
+            table.primary_key = existing.as_ref().map_or(Vec::new(), |existing| existing.primary_key.clone());
+            source = Source::of_rows(table.fields, Spool::default());
+            source.table.primary_key = table.primary_key;
         }
         let tracker = match progress.as_ref().filter(|_| !has_no_columns) {
             // Each of its queries was filtered by itself.
@@ -66,7 +75,7 @@ impl Job<'_> {
         let needs_type = |column: &usize| {
             let field = &transform.row.fields[*column];
             let is_new = existing.as_ref().is_none_or(|table| {
-                (statement.clauses.add_columns || table.visible().count() == 0) && table.position(&field.name).is_none()
+                (statement.clauses.add_columns || table.is_blank()) && table.position(&field.name).is_none()
             });
             let has_none = if is_text_file {
                 field.ty == Type::Any
@@ -101,7 +110,7 @@ impl Job<'_> {
             scope: self.cx,
         };
         let plan = plan::plan(inputs).map_err(at_target)?;
-        if let Some(table) = existing.as_ref().filter(|_| self.writes(&target)) {
+        if let Some(table) = existing.as_ref().filter(|_| self.writes(&target) && !target.is_bypassed) {
             target.database().link()?.guard(table, plan.target_uniqueness == plan::Uniqueness::Proven)?;
         }
         let tally = Tally { label: target.label(), allowance: self.allowance.clone(), ..Tally::default() };

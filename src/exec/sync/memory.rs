@@ -9,7 +9,7 @@ use super::leg::Leg;
 use crate::backend::{Access, Database};
 use crate::exec::catalog::Located;
 use crate::exec::tasks::{self, Drain};
-use crate::model::{Operation, Result, TableName, failure};
+use crate::model::{Operation, Result, failure};
 use crate::plan::{Pairing, count};
 use crate::spill::{Spool, SpoolWriter};
 use crate::state::tables::{BASELINE, MARKS, PAGES, RETRIES, SYNCS, StateTable, TASK_BATCHES, UNDO};
@@ -63,12 +63,7 @@ impl Job<'_> {
 
     /// A memory of nothing yet.
     pub(super) fn memory_of(&self, target: &Located) -> Memory {
-        let name = if target.holds_state() {
-            target.name.clone()
-        } else {
-            TableName::new(target.database().driver.identity())
-        };
-        Memory::new(self.name.as_deref().unwrap_or(""), self.mandate.clone(), name)
+        Memory::new(self.name.as_deref().unwrap_or(""), self.mandate.clone(), target.state_name())
     }
 
     /// What the sync remembers of a leg's target, and whether that is stored. It starts afresh if that has to be created.
@@ -195,10 +190,10 @@ impl Job<'_> {
 
     /// Pairs each key that the source brought with the primary key of its row, if it now has one.
     fn keep_ids(&mut self, leg: &mut Leg, memory: i64) -> Result<(String, Spool)> {
-        let (plan, table, mut found) = (&leg.plan, leg.target.table()?, SpoolWriter::default());
+        let (plan, table, mut found) = (&leg.plan, &leg.plan.target, SpoolWriter::default());
         let (keys, width) = (leg.source_keys.take().unwrap_or_default().finish()?, plan.identity.len());
         look_up(
-            (leg.target.database(), &table),
+            (plan, leg.target.database(), table),
             (&plan.identity, &table.primary_key),
             (&keys, &Vec::from_iter(0..width)),
             |source, row| row.map_or(Ok(()), |row| found.push_from(&[source, row])),
@@ -247,7 +242,7 @@ impl Job<'_> {
         Ok(Some(number))
     }
 
-    /// Tells the workers where the queue is.
+    /// Tells the workers where the queue is, before it has tasks.
     fn announce_queue(&mut self, target: &Located) -> Result<()> {
         let (connection, home) = (&target.connection, self.cx.home()?);
         let is_home = home.database.driver.identity() == connection.database.driver.identity();
@@ -257,9 +252,12 @@ impl Job<'_> {
         match self.cx.prelude(connection.recipe.clone(), "its address") {
             Ok(prelude) => {
                 let address = QueueAddress::new(&connection.database.driver.location(), &connection.alias, prelude);
-                if QueueAddress::find(&mut home.read()?, &[address.id])?.as_ref() != Some(&address) {
-                    home.write(|store| address.save(store))?;
+                if QueueAddress::find(&mut home.read()?, &[address.id])?
+                    .is_none_or(|known| known.prelude != address.prelude)
+                {
+                    address.announce(&home)?;
                 }
+                self.cx.filled_queues.push(address);
             }
             Err(error) => self.cx.warnings.push(format!(
                 "only \"run tasks\", and no worker, will find the tasks in {}: {error}",

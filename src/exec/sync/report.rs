@@ -20,8 +20,9 @@ fn counts(leg: &Leg) -> [usize; 7] {
     [inserted, updated, deleted, tally.unchanged, tally.skipped, tally.deferred, tally.rejected]
 }
 
-fn status(leg: &Leg) -> &'static str {
-    if leg.tally.deferred > 0 { "limited" } else { "complete" }
+pub fn status(counts: [usize; 7]) -> &'static str {
+    let [.., deferred, _] = counts;
+    if deferred > 0 { "limited" } else { "complete" }
 }
 
 pub(super) fn result(job: &mut Job) -> Result<Rows> {
@@ -42,17 +43,27 @@ pub(super) fn result(job: &mut Job) -> Result<Rows> {
     if job.sync.compare {
         return if job.sync.clauses.as_sql { statements(&job.legs) } else { changes(job) };
     }
-    let seconds = Value::Decimal((time::now() - job.started) / 1000, 3);
+    let targets: Vec<_> = job.legs.iter().map(|leg| (leg.tally.label.clone(), counts(leg))).collect();
+    counted(job, &targets)
+}
+
+pub(super) fn counted(job: &mut Job, targets: &[(String, [usize; 7])]) -> Result<Rows> {
+    for (_, counts) in targets {
+        job.cx.totals.iter_mut().zip(counts).for_each(|(total, count)| *total += count);
+    }
+    result_rows("target", job.started, targets)
+}
+
+/// A row for each target of a sync, or for a job.
+pub fn result_rows(subject: &str, started: i64, counts: &[(String, [usize; 7])]) -> Result<Rows> {
+    let seconds = Value::Decimal((time::now() - started) / 1000, 3);
     let columns = [
-        &[("target", Type::TEXT)][..],
+        &[(subject, Type::TEXT)][..],
         &COUNTS.map(|name| (name, Type::BIGINT)),
         &[("status", Type::TEXT), ("seconds", Type::Decimal { precision: 12, scale: 3 })],
     ];
-    let rows = job.legs.iter().map(|leg| {
-        [Value::Text(&leg.tally.label)]
-            .into_iter()
-            .chain(counts(leg).map(Value::from))
-            .chain([status(leg).into(), seconds])
+    let rows = counts.iter().map(|(name, counts)| {
+        [Value::Text(name)].into_iter().chain(counts.map(Value::from)).chain([status(*counts).into(), seconds])
     });
     Rows::of(&columns.concat(), rows)
 }
@@ -201,14 +212,20 @@ pub(super) fn record(job: &mut Job, error: Option<&Error>) {
         return job.cx.entries.extend(entries.ok().filter(|entries| !entries.is_empty()));
     };
     let target = mask_secrets(&job.sync.target.sql.text);
+    let message = error.map(|error| job.cx.without_secrets(error.message()));
     let runs = match error {
-        Some(error) => {
-            vec![Run { target: Some(&target), status: "failed", error: Some(error.message()), counts: [0; 7] }]
+        Some(_) => {
+            vec![Run { target: Some(&target), status: "failed", error: message.as_deref(), counts: [0; 7] }]
         }
         None => job
             .legs
             .iter()
-            .map(|leg| Run { target: Some(&leg.tally.label), status: status(leg), error: None, counts: counts(leg) })
+            .map(|leg| Run {
+                target: Some(&leg.tally.label),
+                status: status(counts(leg)),
+                error: None,
+                counts: counts(leg),
+            })
             .collect(),
     };
     let recorded = job.cx.home().and_then(|home| {

@@ -138,12 +138,7 @@ impl NewRows<'_> {
         let is_judged = |row: usize| failed.get(&row).is_none_or(|(.., lost_conditions)| !lost_conditions);
         let is_filtered = |row| filter.as_ref().is_some_and(|passes| !passes.get(row).is_true()) && is_judged(row);
         let is_tombstone = |row| tombstone.as_ref().is_some_and(|is_gone| is_gone.get(row).is_true()) && is_judged(row);
-        let messages: BTreeMap<_, _> = failed
-            .iter()
-            .map(|(row, (error, ..))| {
-                (*row, error.hint().map_or(error.to_string(), |hint| format!("{error} ({hint})")))
-            })
-            .collect();
+        let messages: BTreeMap<_, _> = failed.iter().map(|(row, (error, ..))| (*row, error.with_its_hint())).collect();
         let flag =
             |row| if is_tombstone(row) { Value::Bool(true) } else { messages.get(&row).map(String::as_str).into() };
         columns.push(if filter.is_some() {

@@ -17,6 +17,10 @@ pub(super) struct Allowance {
 }
 
 impl Allowance {
+    pub fn left(&self) -> usize {
+        self.limit.saturating_sub(self.used.load(Ordering::Relaxed))
+    }
+
     pub fn new(limit: usize) -> Self {
         Self { limit, used: Arc::default() }
     }

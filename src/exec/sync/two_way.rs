@@ -202,11 +202,11 @@ impl Job<'_> {
             }
             // A file shows its new rows only once it is committed and opened again.
             let mut written = sides.clone();
-            for file in written.iter_mut().filter(|side| side.is_file()) {
+            for file in written.iter_mut().filter(|side| !side.holds_state()) {
                 self.transactions.commit(file.database())?;
                 file.connection.database = file.database().fork();
             }
-            if sides[RIGHT].is_file() {
+            if !sides[RIGHT].holds_state() {
                 self.begin_state(&sides[RIGHT])?;
             }
             let legs = self.open_both(&written)?;
@@ -221,7 +221,7 @@ impl Job<'_> {
         sides.iter().try_for_each(|side| self.transactions.commit(side.database()))?;
         sides.iter().try_for_each(|side| self.commit(side))?;
         baseline.iter_mut().filter(|_| sides.iter().all(|side| self.writes(side))).for_each(Baseline::drop_left_part);
-        report::result(self)
+        self.failure.take().map_or_else(|| report::result(self), Err)
     }
 
     fn disagreements(

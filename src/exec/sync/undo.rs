@@ -40,12 +40,12 @@ fn latest(cx: &Context, name: &str) -> Result<Vec<(Connection, Memory, UndoRun)>
 
 fn target_of(cx: &Context, (connection, memory, run): &(Connection, Memory, UndoRun)) -> Result<Located> {
     let Some(texts) = &run.options else {
-        return Ok(Located { connection: connection.clone(), name: memory.table_name() });
+        return Ok(Located::new(connection.clone(), memory.table_name()));
     };
     let mut options = Options::default();
     texts.iter().try_for_each(|(name, text)| options.set(name, Value::Text(text)))?;
     let driver = FileDriver::new(&memory.target, &options, &cx.environment)?;
-    Ok(Located { connection: Connection::new("", Arc::new(driver)), name: memory.table_name() })
+    Ok(Located::new(Connection::new("", Arc::new(driver)), memory.table_name()))
 }
 
 /// The rows as the run left them, and as they were before it. Each ends in whether there is no such row.

@@ -146,18 +146,14 @@ impl Job<'_> {
     /// Leaves in each leg the changes that were made or, if nothing may be written, would be.
     pub(super) fn write(&mut self, target: &Located, range: Range<usize>) -> Result<()> {
         let (database, writes) = (target.database(), self.writes(target));
+        let outlet = self.outlet.clone().or(database.driver.web().map(|_| target.clone()));
+        if let Some(outlet) = outlet.filter(|_| writes) {
+            return self.write_through(&outlet, range.start);
+        }
         self.legs[range.clone()].iter_mut().filter(|leg| leg.plan.creates).try_for_each(settle_key)?;
         let targets = if writes { self.define_targets(target, range.clone())? } else { Vec::new() };
-        let quota = |leg: &Leg, operation| {
-            leg.plan
-                .action(operation)?
-                .limit
-                .as_ref()
-                .filter(|limit| !limit.is_error)
-                .map(|limit| limit.rows(leg.tally.target_rows))
-        };
         let quotas: Vec<Quotas> =
-            self.legs[range.clone()].iter().map(|leg| Operation::ALL.map(|operation| quota(leg, operation))).collect();
+            self.legs[range.clone()].iter().map(|leg| leg.plan.quotas(leg.tally.target_rows)).collect();
 
         let runs_logic = writes && !self.cx.dry_run;
         let (rejected, mut tables) = (RefCell::default(), Vec::new());
@@ -193,7 +189,7 @@ impl Job<'_> {
         let (made, deferred, inserted) = loop {
             let (mut chosen, deferred): (Vec<_>, Vec<[Spool; 3]>) =
                 within_limits(&tables, &quotas)?.into_iter().unzip();
-            if database.driver.exists() && !self.sync.compare {
+            if database.driver.exists() && !self.sync.compare && !target.is_bypassed {
                 check_cascades(&mut *database.link()?, &chosen)?;
             }
             if !writes {

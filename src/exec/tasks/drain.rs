@@ -11,9 +11,9 @@ use crate::exec::output::Rows;
 use crate::exec::sync::{Image, describe_key};
 use crate::exec::{Context, plain};
 use crate::model::time::{self, SECOND};
-use crate::model::{Error, ErrorKind, Field, Result, TableName};
+use crate::model::{Error, Field, Result, TableName};
 use crate::spill::Spool;
-use crate::state::{Record, Retry, Store, TaskBatch};
+use crate::state::{QueueAddress, Record, Retry, Store, TaskBatch};
 
 /// The wait after a task's first failure. Each later one is five times as long, up to an hour.
 const FIRST_WAIT: i64 = SECOND;
@@ -34,11 +34,29 @@ pub fn run_all(cx: &mut Context) -> Result<Rows> {
     result(drain.done, drain.failed)
 }
 
+impl Context {
+    /// For a worker: the queue at an address, or else the home store's.
+    pub fn work_off(&self, address: Option<&QueueAddress>) -> Result<Drain> {
+        let (mut session, mut drain) =
+            (self.child(&address.map(|address| address.prelude.clone()).unwrap_or_default())?, Drain::default());
+        let database = match address {
+            Some(address) => session.catalog.get(&address.alias)?.database.clone(),
+            None => self.home()?.database,
+        };
+        let outcome =
+            drain.database(&mut session, &database).and_then(|()| TaskBatch::all(&mut Store::open(database)?, true));
+        drain.has_more = !outcome.map_err(|error| Error::new(self.without_secrets(error.message())))?.is_empty();
+        Ok(drain)
+    }
+}
+
 #[derive(Default)]
 pub struct Drain {
     pub done: usize,
     pub failed: usize,
     pub first_error: Option<Error>,
+    /// Whether a worker has to look again soon.
+    pub has_more: bool,
     /// For a statement that waits for its tasks: there is no back-off, and the first failure ends the work.
     is_synchronous: bool,
     /// The keys of the tasks that have to run before any later one with such a key.
@@ -59,7 +77,7 @@ impl Drain {
         let (mut drain, table) = (Self { is_synchronous: true, ..Self::default() }, batch.table_name());
         let lock = TaskBatch::lock_of(&table);
         // A task's own sync may queue tasks for the table whose queue is being worked off.
-        let is_nested = cx.draining.contains(&(database.driver.identity(), lock));
+        let is_nested = cx.held.contains(&(database.driver.identity(), lock));
         let _hold =
             (!is_nested).then(|| database.hold(lock, "the run of the earlier tasks", cx.cancel())).transpose()?;
         let is_wanted = |other: &TaskBatch| {
@@ -73,7 +91,7 @@ impl Drain {
         let open = TaskBatch::all(&mut Store::open(database.clone())?, true)?;
         for table in BTreeSet::from_iter(open.iter().map(TaskBatch::table_name)) {
             let lock = TaskBatch::lock_of(&table);
-            if !cx.draining.contains(&(database.driver.identity(), lock))
+            if !cx.held.contains(&(database.driver.identity(), lock))
                 && let Some(_hold) = database.try_hold(lock)?
             {
                 self.table(cx, database, &table, &|_| true)?;
@@ -105,7 +123,7 @@ impl Drain {
             return Ok(());
         }
         self.blocked.clear();
-        cx.draining.push((database.driver.identity(), TaskBatch::lock_of(table)));
+        cx.held.push((database.driver.identity(), TaskBatch::lock_of(table)));
         let outcome = batches.into_iter().try_for_each(|(retries, batch)| {
             let open = Open {
                 fields: batch.layout.fields(database.find(table).ok().flatten().as_ref()),
@@ -115,7 +133,7 @@ impl Drain {
             };
             self.batch(cx, store, open, retries)
         });
-        cx.draining.pop();
+        cx.held.pop();
         outcome
     }
 
@@ -173,7 +191,8 @@ impl Drain {
         let key =
             describe_key(columns.iter().map(|i| (open.fields[*i].name.as_str(), Image::new(&first, 0).latest(*i))));
         let more = if keys.len() > 1 { format!(" and {} more", keys.len() - 1) } else { String::new() };
-        let error = error.of_kind(ErrorKind::Failed).context(format!("the task {}, for {key}{more}", open.batch.task));
+        let error = Error::new(cx.without_secrets(&error.with_its_hint()))
+            .context(format!("the task {}, for {key}{more}", open.batch.task));
         let wait =
             if self.is_synchronous { 0 } else { FIRST_WAIT.saturating_mul(5i64.saturating_pow(task.attempts as u32)) };
         (task.attempts, task.error) = (task.attempts + 1, Some(error.to_string()));

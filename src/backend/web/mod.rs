@@ -1,0 +1,10 @@
+//! A web service's JSON collections as tables.
+
+mod auth;
+mod client;
+mod driver;
+mod options;
+mod paging;
+
+pub use driver::{Request, WebDriver, segment};
+pub use options::{Given, Options};
