@@ -1,6 +1,6 @@
 //! How a backend spells names, values, types and the few statements that all backends share.
 
-use super::{Filter, Test};
+use super::{Filter, Test, Tracking};
 use crate::model::{Family, Field, ForeignKey, OnDelete, Storage, Table, TableName, Type, Value};
 
 pub trait Dialect: Send + Sync {
@@ -37,6 +37,10 @@ pub trait Dialect: Send + Sync {
     /// Whether a foreign key can be added to a table that exists.
     fn adds_foreign_keys(&self) -> bool {
         false
+    }
+
+    fn tracking(&self) -> Option<&'static dyn Tracking> {
+        None
     }
 
     fn table_options(&self) -> &'static str {

@@ -61,6 +61,11 @@ pub trait Driver: Send + Sync {
         None
     }
 
+    /// For files: a hash of what they hold.
+    fn content_print(&self) -> Result<Option<String>> {
+        Ok(None)
+    }
+
     /// Itself, if it is a web service or one of its collections.
     fn web(&self) -> Option<&WebDriver> {
         None

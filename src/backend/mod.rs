@@ -12,10 +12,13 @@ mod registry;
 mod scan;
 mod server_url;
 mod sqlite;
+mod tracking;
 pub mod web;
 
 pub use database::{Database, Hold, Transactions};
 pub use dialect::Dialect;
 pub use link::{Access, Driver, Link, Write};
+pub use postgres::Horizon;
 pub use registry::{Environment, driver_for};
 pub use scan::{Filter, Scan, Test};
+pub use tracking::{ChangeLog, Standing, Tracking, in_ranges};

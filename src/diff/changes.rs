@@ -8,7 +8,7 @@ use crate::model::Result;
 use crate::spill::{Cursor, Spool, SpoolWriter};
 
 /// Each spool is sorted by key.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Difference {
     pub source_only: Spool,
     /// The source's columns, then the target's.

@@ -88,6 +88,10 @@ impl Evaluator {
         &self.outputs[1..]
     }
 
+    pub fn input_types(&self) -> Vec<String> {
+        self.inputs.iter().map(|input| input.target().type_name()).collect()
+    }
+
     fn over(&self, rows: Spool) -> (String, Published) {
         let fields = self
             .inputs

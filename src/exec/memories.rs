@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::catalog::{Connection, OWN};
 use super::settle::publish;
-use super::{Context, plain};
+use super::{Context, plain, sync};
 use crate::backend::duckdb::{Duckdb, Published};
 use crate::backend::{Access, Dialect};
 use crate::model::{Field, Result, Type, Value, failure};
@@ -129,7 +129,10 @@ impl Context {
     pub(super) fn reset(&mut self, name: &Sql, everything: bool) -> Result<()> {
         let wanted = name.resolve(self)?;
         let found = self.memories(Some(&wanted))?;
-        self.warnings.extend(found.is_empty().then(|| format!("no attached connection remembers a sync \"{wanted}\"")));
+        let was_reader = everything && sync::remove_readers(self, &wanted)?;
+        self.warnings.extend(
+            (found.is_empty() && !was_reader).then(|| format!("no attached connection remembers a sync \"{wanted}\"")),
+        );
         for (connection, memory) in found {
             let database = &connection.database;
             if !self.may_write(database) {

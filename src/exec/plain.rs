@@ -106,7 +106,7 @@ pub(super) fn change(cx: &mut Context, sql: &Sql, table: Option<&Reference>) -> 
     if !cx.may_write(database) {
         return skip(cx);
     }
-    if tokens.has("temp temporary") {
+    if tokens.has("temp temporary") || (tokens.is(0, "create") && (1..4).any(|i| tokens.is(i, "macro function"))) {
         database.mark_customized();
     }
     cx.enlist(&connection)?;

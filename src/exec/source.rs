@@ -127,6 +127,11 @@ impl Source {
         Ok(rows)
     }
 
+    /// From now on it has only these rows.
+    pub fn replace_rows(&mut self, rows: Spool) {
+        self.origin = Origin::Rows(rows);
+    }
+
     /// The types that hold every value of these columns. Reads all rows if one is loosely typed.
     pub fn settle(&mut self, columns: &[usize], settling: Settling) -> Result<Vec<Field>> {
         let is_needed = columns.iter().any(|column| settling.is_needed(&self.table.fields[*column]));

@@ -268,7 +268,11 @@ impl Planner<'_> {
             plan.actions.iter().flatten().any(|action| action.limit.as_ref().is_some_and(|limit| limit.is_percent));
         let is_indexed = plan.target_uniqueness != Uniqueness::Unknown && self.inputs.dialect.family() != Family::File;
         let is_by_key = (plan.pairing == Pairing::Key && is_indexed) || clauses.ids == Some(Ids::Generate);
-        plan.probes = is_by_key && !deletes_the_missing && !has_percent && !self.sync.both_ways;
+        plan.probes = is_by_key
+            && !deletes_the_missing
+            && !has_percent
+            && !self.sync.both_ways
+            && clauses.track_changes.is_none();
         if matches!(clauses.on_many_matches, Some(OnMatch::UpdateFirst))
             && plan.target.primary_key.is_empty()
             && plan.target.address.is_empty()

@@ -228,6 +228,15 @@ impl Plan {
         columns.iter().map(|column| self.old_place(*column)).collect()
     }
 
+    /// The columns of `row` that the key comes from, other than those that only `map` gives.
+    pub fn source_key(&self, source_width: usize) -> Vec<usize> {
+        let origin = |(_, place): &(String, usize)| match self.pairs.get(place - 1)?.origin {
+            Origin::Column(column) => Some(column).filter(|column| *column < source_width),
+            Origin::Constant(_) => None,
+        };
+        self.key.iter().filter_map(origin).collect()
+    }
+
     pub fn key_names(&self) -> Vec<String> {
         self.key.iter().map(|(name, _)| name.clone()).collect()
     }

@@ -125,6 +125,19 @@ impl Spool {
         merged.finish()
     }
 
+    /// The rows whose keys are, or are not, among those of `others`. Both are sorted.
+    pub fn sieve(&self, others: &Self, is_wanted: bool) -> Result<Self> {
+        if others.is_empty() {
+            return Ok(if is_wanted { Self::default() } else { self.clone() });
+        }
+        let mut others = Cursor::new(others)?;
+        self.map(|batch| {
+            let found = (0..batch.rows).map(|row| Ok(others.seek(batch.columns[0].bytes(row))?.is_some()));
+            let found = found.collect::<Result<Vec<_>>>()?;
+            Ok(batch.filter(|row| found[row] == is_wanted))
+        })
+    }
+
     /// Sorts by the first column of what `keyed` makes of each batch.
     pub fn sorted(&self, mut keyed: impl FnMut(Batch) -> Result<Batch>) -> Result<Self> {
         let mut sorter = Sorter::default();

@@ -115,6 +115,11 @@ impl Spool {
         Self::collect(within)
     }
 
+    /// The rows in batches of this many.
+    pub fn chunks(&self, size: usize) -> impl Iterator<Item = Result<Batch>> {
+        (0..self.rows()).step_by(size).map(move |start| self.slice(start..start + size)?.to_batch())
+    }
+
     /// Visits the rows in order.
     pub fn each_row(&self, mut visit: impl FnMut(&Batch, usize) -> Result<()>) -> Result<()> {
         self.batches()

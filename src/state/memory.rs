@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::book::number_for;
-use super::tables::{MARKS, OF_A_SYNC, SYNCS, StateTable};
+use super::tables::{MARKS, OF_A_SYNC, SYNCS, StateTable, WATCHES};
 use super::{Record, Store};
 use crate::model::{Result, TableName, Value, json};
 
@@ -63,7 +63,7 @@ impl Memory {
     }
 
     pub fn forget_marks(&self, store: &mut Store) -> Result<()> {
-        store.delete_where(&MARKS, &format!("sync = {}", self.id))
+        [&MARKS, &WATCHES].into_iter().try_for_each(|table| store.delete_where(table, &format!("sync = {}", self.id)))
     }
 
     pub fn table_name(&self) -> TableName {

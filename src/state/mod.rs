@@ -13,6 +13,7 @@ mod store;
 pub mod tables;
 mod tape;
 mod undo;
+pub mod watch;
 
 pub use book::Book;
 pub use definitions::{Prelude, QueueAddress, TaskDefinition};
@@ -25,3 +26,4 @@ pub use record::Record;
 pub use store::Store;
 pub use tape::Layout;
 pub use undo::{Journal, UndoRun};
+pub use watch::{Position, Ranges, Reader, SideWatch, Watch};

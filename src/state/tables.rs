@@ -106,6 +106,39 @@ pub static RETRIES: StateTable = StateTable {
     columns: &[("batch", INT), ("first_row", INT), ("attempts", INT), ("due", INT), ("error", TEXT)],
 };
 
+pub static WATCHES: StateTable = StateTable {
+    name: "_syncql_watches",
+    key_width: 1,
+    columns: &[
+        ("sync", INT),
+        ("statement", INT),
+        ("plan", INT),
+        ("token", INT),
+        ("source", JSON),
+        ("target", JSON),
+        ("pending", INT),
+        ("left_alone", JSON),
+        ("was_busy", FLAG),
+    ],
+};
+
+/// In each database that has a log of changed keys.
+pub static READERS: StateTable = StateTable {
+    name: "_syncql_readers",
+    key_width: 2,
+    columns: &[
+        ("log_id", INT),
+        ("reader", INT),
+        ("log", TEXT),
+        ("name", TEXT),
+        ("table_schema", TEXT),
+        ("table_name", TEXT),
+        ("token", INT),
+        ("seen", JSON),
+        ("last_run", INT),
+    ],
+};
+
 // The home store has these as well.
 
 pub static TASKS: StateTable = StateTable {
@@ -187,7 +220,7 @@ pub static ENTRIES: StateTable = StateTable {
 };
 
 /// The tables whose first column is `sync`.
-pub static OF_A_SYNC: [&StateTable; 6] = [&SYNCS, &IDS_OF_FORMAT_1, &BASELINE, &MARKS, &PAGES, &UNDO];
+pub static OF_A_SYNC: [&StateTable; 7] = [&SYNCS, &IDS_OF_FORMAT_1, &BASELINE, &MARKS, &PAGES, &UNDO, &WATCHES];
 
 impl StateTable {
     pub fn position(&self, column: &str) -> usize {

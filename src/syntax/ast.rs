@@ -110,6 +110,7 @@ pub enum TableKind {
 
 #[derive(Clone, Debug)]
 pub struct Sync {
+    pub sql: Sql,
     pub explain: bool,
     pub compare: bool,
     pub both_ways: bool,
@@ -204,6 +205,8 @@ pub struct Clauses {
     pub on_many_matches: Option<OnMatch>,
     pub name: Option<Sql>,
     pub track: Option<Track>,
+    /// With whether it is `using triggers`.
+    pub track_changes: Option<bool>,
     pub ids: Option<Ids>,
     pub for_each: Option<Sql>,
     pub parallel: Option<Sql>,

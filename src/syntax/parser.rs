@@ -131,10 +131,6 @@ pub fn parse_table(sql: &Sql) -> Result<TableRef> {
     with_grammar(Rule::lone_table, sql, table)
 }
 
-pub(super) fn not_built(what: &str) -> Error {
-    failure!("this version of syncql does not have {what}")
-}
-
 /// Refuses what is cut off, and what would take the parsers too deep.
 fn check_shape(tokens: &Tokens) -> Result<()> {
     let mut depth = 0usize;

@@ -4,7 +4,7 @@ use super::ast::{
     Action, Assignment, Clauses, FollowUp, Ids, Limit, OnMatch, OnRepeat, Once, Path, Resolve, Sync, TaskMode, Timing,
     Track,
 };
-use super::parser::{Node, Rule, not_built, table};
+use super::parser::{Node, Rule, table};
 use crate::model::{Operation, Result, failure};
 
 pub(super) fn sync(node: &Node) -> Result<Sync> {
@@ -14,6 +14,7 @@ pub(super) fn sync(node: &Node) -> Result<Sync> {
     }
     let (target, source) = (tables.remove(0), tables.remove(0));
     let mut sync = Sync {
+        sql: node.sql(),
         explain: node.has(Rule::EXPLAIN),
         compare: node.has(Rule::COMPARE),
         both_ways: node.has(Rule::AND),
@@ -140,7 +141,7 @@ fn clause(node: &Node, clauses: &mut Clauses) -> Result<Option<&'static str>> {
         Rule::on_one_match => note!("on one match", on_one_match = on_match(node)),
         Rule::on_many_matches => note!("on many matches", on_many_matches = on_match(node)),
         Rule::named => note!("named", name = name),
-        Rule::track if node.has(Rule::CHANGES) => return Err(not_built("this clause").at(&node.span())),
+        Rule::track if node.has(Rule::CHANGES) => note!("track", track_changes = Some(node.has(Rule::TRIGGERS))),
         Rule::track => note!(
             "track",
             track = Some(match column {

@@ -14,6 +14,7 @@ mod state;
 mod stored;
 mod support;
 mod tasks;
+mod tracking;
 mod types;
 mod web;
 mod web_server;

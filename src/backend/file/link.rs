@@ -1,6 +1,7 @@
 //! A file, or the files that a pattern matches, as a database of one table.
 
-use std::fs::Metadata;
+use std::fs::{File, Metadata};
+use std::io::BufReader;
 use std::path::{Path, PathBuf};
 
 use super::dialect::dialect;
@@ -68,6 +69,16 @@ impl Driver for FileDriver {
 
     fn identity(&self) -> String {
         self.sources[0].path.to_string_lossy().into()
+    }
+
+    fn content_print(&self) -> Result<Option<String>> {
+        let mut hasher = xxhash_rust::xxh3::Xxh3::new();
+        for source in &self.sources {
+            let Some(found) = source.path.metadata().ok().filter(Metadata::is_file) else { return Ok(None) };
+            hasher.update(&found.len().to_le_bytes());
+            std::io::copy(&mut BufReader::with_capacity(256 << 10, File::open(&source.path)?), &mut hasher)?;
+        }
+        Ok(Some(hasher.digest128().to_string()))
     }
 
     fn exists(&self) -> bool {

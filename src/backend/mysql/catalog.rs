@@ -61,7 +61,8 @@ pub(super) fn describe(link: &mut dyn Link, name: &TableName, is_mariadb: bool) 
     let address = table.unique_keys().find(|key| key.iter().all(|i| !table.fields[*i].nullable));
     table.address = address.unwrap_or_default().to_vec();
     table.foreign_keys = foreign_keys(link, &own, "k.table_schema = ? and k.table_name = ?", &at)?;
-    let sql = "select 1 from information_schema.triggers where event_object_schema = ? and event_object_table = ?";
+    let sql = "select 1 from information_schema.triggers where event_object_schema = ? and event_object_table = ?
+        and locate('_syncql_log_', trigger_name) <> 1";
     table.has_triggers = link.fetch(sql, &at)?.rows > 0;
     Ok(Some(table))
 }

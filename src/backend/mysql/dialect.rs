@@ -2,8 +2,8 @@
 
 use std::fmt::Write;
 
-use crate::backend::Dialect;
 use crate::backend::dialect::{type_arguments, type_labels};
+use crate::backend::{Dialect, Tracking};
 use crate::model::{Family, Field, Length, Storage, Type, Value};
 
 pub struct Mysql;
@@ -88,6 +88,10 @@ pub(super) fn write_literal(out: &mut String, value: Value) {
 impl Dialect for Mysql {
     fn family(&self) -> Family {
         Family::Mysql
+    }
+
+    fn tracking(&self) -> Option<&'static dyn Tracking> {
+        Some(&Self)
     }
 
     fn adopt(&self, source: &Field, key_width: usize) -> Field {

@@ -5,6 +5,7 @@ mod connect;
 mod dialect;
 mod link;
 mod read;
+mod tracking;
 mod write;
 
 pub use connect::MysqlDriver;

@@ -68,7 +68,7 @@ pub(super) fn tables(link: &mut dyn Link, schema: Option<&str>) -> Result<Vec<(S
 pub(super) fn describe(link: &mut dyn Link, name: &TableName) -> Result<Option<Table>> {
     let sql = format!(
         "select c.oid, {}, relkind, relkind = 'r' and exists (select from pg_inherits where inhparent = c.oid),
-            relhasrules or relrowsecurity or exists (select from pg_trigger where tgrelid = c.oid and not tgisinternal),
+            relhasrules or relrowsecurity or exists (select from pg_trigger where tgrelid = c.oid and not tgisinternal and tgname !~ '^_syncql_log_'),
             relhastriggers or relkind = 'p'
         from pg_class c where oid = to_regclass($1) and relkind in ('r', 'p', 'v', 'm', 'f')",
         name_of("c")

@@ -1,7 +1,7 @@
 //! PostgreSQL's types and spelling.
 
-use crate::backend::Dialect;
 use crate::backend::dialect::{number_literal, quote_text};
+use crate::backend::{Dialect, Tracking};
 use crate::model::{Family, Field, Length, Storage, Type, Value};
 
 pub struct Postgres;
@@ -74,6 +74,10 @@ pub(super) fn field(name: &str, ty: Type, native: impl Into<String>) -> Field {
 impl Dialect for Postgres {
     fn family(&self) -> Family {
         Family::Postgres
+    }
+
+    fn tracking(&self) -> Option<&'static dyn Tracking> {
+        Some(&Self)
     }
 
     fn adopt(&self, source: &Field, _key_width: usize) -> Field {

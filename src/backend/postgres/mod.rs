@@ -7,7 +7,9 @@ mod dialect;
 mod link;
 mod settings;
 mod tls;
+mod tracking;
 mod wire;
 mod write;
 
 pub use link::PostgresDriver;
+pub use tracking::Horizon;

@@ -49,7 +49,7 @@ pub(super) fn describe(link: &mut dyn Link, name: &TableName) -> Result<Option<T
 
     table.foreign_keys = foreign_keys(link, &table.name, "m.name = ?1")?;
     let sql = format!(
-        "select 1 from {}.sqlite_schema where type = 'trigger' and tbl_name = ?1 collate nocase",
+        "select 1 from {}.sqlite_schema where type = 'trigger' and tbl_name = ?1 collate nocase and name not glob '_syncql_log_*'",
         Sqlite.quote(&schema)
     );
     table.has_triggers = link.fetch(&sql, &at[..1])?.rows > 0;

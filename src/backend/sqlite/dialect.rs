@@ -1,7 +1,7 @@
 //! SQLite's types and spelling.
 
 use crate::backend::dialect::{number_literal, quote_text, standard_condition, text_literal, type_arguments};
-use crate::backend::{Dialect, Filter, Test};
+use crate::backend::{Dialect, Filter, Test, Tracking};
 use crate::model::time::{DAY, SECOND};
 use crate::model::{Affinity, Family, Field, Length, Storage, Type, Value};
 
@@ -53,6 +53,10 @@ pub(super) fn field(name: &str, declared: &str, strict: bool) -> Field {
 impl Dialect for Sqlite {
     fn family(&self) -> Family {
         Family::Sqlite
+    }
+
+    fn tracking(&self) -> Option<&'static dyn Tracking> {
+        Some(&Self)
     }
 
     fn adopt(&self, source: &Field, _key_width: usize) -> Field {

@@ -5,6 +5,7 @@ mod dialect;
 mod link;
 mod lock_file;
 mod read;
+mod tracking;
 mod write;
 
 pub use link::SqliteDriver;

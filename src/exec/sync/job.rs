@@ -1,5 +1,6 @@
 //! One run of one statement: its transactions, its legs and its memory.
 
+use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use super::leg::Leg;
@@ -36,6 +37,9 @@ pub(super) struct Job<'a> {
     pub holds: Vec<Hold>,
     pub allowance: Allowance,
     pub legs: Vec<Leg>,
+    /// For each target, once the run has succeeded.
+    pub counts: Vec<(String, [usize; 7])>,
+    pub has_installed_triggers: bool,
     /// What `apply to` names.
     pub outlet: Option<Located>,
     /// What ended the writes to a web service.
@@ -111,6 +115,8 @@ impl<'a> Job<'a> {
             store,
             seen_pairs,
             repeats: 0,
+            counts: Vec::new(),
+            has_installed_triggers: false,
             outlet: None,
             failure: None,
             queued,
@@ -167,31 +173,18 @@ impl Job<'_> {
             self.cx.refuse_in_transaction("a sync that keeps its state in the home store")?;
         }
         self.begin(&target).map_err(|error| error.at(&sync.target.sql.span))?;
-        let mut legs = if self.is_many() {
-            self.open_all(&target)?
-        } else {
-            let progress = self.progress(sync, &target)?;
-            self.cx.locals.extend(progress.as_ref().map(|progress| progress.placeholder()));
-            let source = match &sync.clauses.for_each {
-                Some(name) => self.open_for_each(name, &target, progress.as_ref())?,
-                None => self.cx.open(&sync.source, !sync.explain)?,
-            };
-            if source.table.fields.is_empty()
-                && sync.has(Operation::Insert)
-                && !sync.compare
-                && !sync.explain
-                && target.find()?.is_none()
+        let mut legs =
+            match if self.is_many() { ControlFlow::Continue(self.open_all(&target)?) } else { self.open_one(&target)? }
             {
-                self.cx
-                    .warnings
-                    .push(format!("{} is not created, as a source without rows shows no columns", target.label()));
-                return report::counted(self, &[(target.label(), [0; 7])]);
-            }
-            source.database().into_iter().try_for_each(|database| self.transactions.begin(database, Access::Read))?;
-            vec![self.open_leg(sync.clone(), source, target.clone(), progress)?]
-        };
+                ControlFlow::Continue(legs) => legs,
+                ControlFlow::Break(counts) => return report::counted(self, &[(target.label(), counts)]),
+            };
         if sync.explain {
             return report::explain(self, &mut legs);
+        }
+        if !std::mem::replace(&mut self.has_installed_triggers, true) && self.install_triggers(&legs)? {
+            drop(legs);
+            return self.one_way();
         }
         for mut leg in legs {
             self.cx.warnings.append(&mut leg.plan.warnings);
@@ -225,17 +218,56 @@ impl Job<'_> {
         }
         if self.writes(&target) {
             self.remember()?;
+            let acknowledgements = self.record_watches()?;
             self.commit(&target)?;
+            acknowledgements.send(self);
         }
         self.warn_of_repeats();
         self.failure.take().map_or_else(|| report::result(self), Err)
+    }
+
+    /// Breaks off, with the counts, where there is plainly nothing to do.
+    fn open_one(&mut self, target: &Located) -> Result<ControlFlow<[usize; 7], Vec<Leg>>> {
+        let (sync, clauses) = (self.sync, &self.sync.clauses);
+        let is_stored = matches!(sync.source.kind, ast::TableKind::Stored { .. } | ast::TableKind::File { .. });
+        let is_tracked = clauses.track_changes.is_some()
+            && is_stored
+            && !self.cx.is_changes(&sync.source)
+            && self.cx.own_table(&sync.source)?.is_none();
+        let origin = is_tracked.then(|| self.cx.locate(&sync.source)).transpose()?;
+        if let Some(file) = origin.as_ref().filter(|origin| origin.is_file() && !sync.explain && !sync.compare)
+            && let Some([unchanged, skipped]) = self.at_rest(sync, file, target)?
+        {
+            return Ok(ControlFlow::Break([0, 0, 0, unchanged, skipped, 0, 0]));
+        }
+        let progress = self.progress(sync, target)?;
+        self.cx.locals.extend(progress.as_ref().map(|progress| progress.placeholder()));
+        let source = match &clauses.for_each {
+            Some(name) => self.open_for_each(name, target, progress.as_ref())?,
+            None => self.cx.open(&sync.source, !sync.explain)?,
+        };
+        let would_create = sync.has(Operation::Insert) && !sync.compare && !sync.explain;
+        if source.table.fields.is_empty() && would_create && target.find()?.is_none() {
+            self.cx
+                .warnings
+                .push(format!("{} is not created, as a source without rows shows no columns", target.label()));
+            return Ok(ControlFlow::Break([0; 7]));
+        }
+        source.database().into_iter().try_for_each(|database| self.transactions.begin(database, Access::Read))?;
+        Ok(ControlFlow::Continue(vec![Leg {
+            origin,
+            ..self.open_leg(sync.clone(), source, target.clone(), progress)?
+        }]))
     }
 
     fn find_changes(&mut self, leg: &mut Leg) -> Result<()> {
         if self.remembers() {
             self.recall(leg)?;
         }
+        self.sync.clauses.track_changes.map(|_| self.watch(leg)).transpose()?;
         let difference = self.pair(leg)?;
+        leg.narrowed.iter().for_each(|narrowed| narrowed.complete(&mut leg.tally));
+        leg.watching.iter_mut().for_each(|watching| watching.difference = difference.clone());
         self.apply_rules(leg, difference)?;
         self.check_repeats(leg)
     }
@@ -275,10 +307,8 @@ impl Job<'_> {
             };
             let (statement, table) = (narrow(sync, &names, index, self.cx)?, at(&source).table()?);
             let progress = self.progress(&statement, &at(target))?;
-            legs.push(
-                self.open_leg(statement, Source::of_table(source.database(), table), at(target), progress)
-                    .map_err(|error| error.context(name))?,
-            );
+            let leg = self.open_leg(statement, Source::of_table(source.database(), table), at(target), progress);
+            legs.push(Leg { origin: Some(at(&source)), ..leg.map_err(|error| error.context(name))? });
         }
         super::write::inherit_foreign_keys(&mut legs);
         let order = parents_first(&legs.iter().map(|leg| &leg.plan.target).collect::<Vec<_>>());

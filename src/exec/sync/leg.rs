@@ -5,6 +5,7 @@ use super::partners::Pairs;
 use super::tally::Tally;
 use super::tracking::Progress;
 use super::transform::Transform;
+use super::watch::{Narrowed, Watching};
 use crate::exec::catalog::Located;
 use crate::exec::evaluator::{Evaluator, INPUT, with_plain_names};
 use crate::exec::settle::{Settling, into_engine, unread};
@@ -32,6 +33,10 @@ pub(super) struct Leg {
     pub source_keys: Option<SpoolWriter>,
     /// Under `once`: the sorted keys of the changes that are repeats.
     pub repeats: Spool,
+    /// Under `track changes`: the source, if it is a table or a file; both sides as they stood; and the keys to compare.
+    pub origin: Option<Located>,
+    pub watching: Option<Watching>,
+    pub narrowed: Option<Narrowed>,
 }
 
 impl Job<'_> {
@@ -116,7 +121,7 @@ impl Job<'_> {
         let tally = Tally { label: target.label(), allowance: self.allowance.clone(), ..Tally::default() };
         let source_keys =
             (statement.clauses.ids.is_some() && plan.pairing != plan::Pairing::Partner).then(SpoolWriter::default);
-        let (changes, inserted, pairs, repeats) = Default::default();
+        let (changes, inserted, pairs, repeats, origin, watching, narrowed) = Default::default();
         Ok(Leg {
             source,
             transform,
@@ -130,6 +135,9 @@ impl Job<'_> {
             progress,
             source_keys,
             repeats,
+            origin,
+            watching,
+            narrowed,
         })
     }
 

@@ -12,7 +12,7 @@ use crate::exec::tasks::{self, Drain};
 use crate::model::{Operation, Result, failure};
 use crate::plan::{Pairing, count};
 use crate::spill::{Spool, SpoolWriter};
-use crate::state::tables::{BASELINE, MARKS, PAGES, RETRIES, SYNCS, StateTable, TASK_BATCHES, UNDO};
+use crate::state::tables::{BASELINE, MARKS, PAGES, READERS, RETRIES, SYNCS, StateTable, TASK_BATCHES, UNDO, WATCHES};
 use crate::state::{Journal, Layout, Ledger, Memory, QueueAddress, Record, Store, TaskBatch, UndoRun, ids};
 use crate::syntax::ast::{FollowUp, TableKind, TaskMode};
 
@@ -23,8 +23,10 @@ impl Job<'_> {
     /// Whether the statement has a memory beside its target's rows.
     pub fn remembers(&self) -> bool {
         let clauses = &self.sync.clauses;
-        let needs_one =
-            clauses.track.is_some() || clauses.ids.is_some() || clauses.once.is_some() || clauses.keep_undo.is_some();
+        let needs_one = self.sync.clause("track").is_some()
+            || clauses.ids.is_some()
+            || clauses.once.is_some()
+            || clauses.keep_undo.is_some();
         self.name.is_some() && (self.sync.both_ways || clauses.match_by.is_some() || needs_one)
     }
 
@@ -41,7 +43,9 @@ impl Job<'_> {
             (&SYNCS, remembers),
             (&BASELINE, remembers && self.sync.both_ways),
             (&MARKS, clauses.track.is_some()),
-            (&PAGES, (remembers && has_ledger) || clauses.keeps_images()),
+            (&PAGES, (remembers && has_ledger) || clauses.keeps_images() || clauses.track_changes.is_some()),
+            (&WATCHES, clauses.track_changes.is_some()),
+            (&READERS, clauses.track_changes == Some(true)),
             (&UNDO, clauses.keep_undo.is_some()),
             (&TASK_BATCHES, queues),
             (&RETRIES, queues),

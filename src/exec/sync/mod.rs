@@ -28,6 +28,7 @@ mod tracking;
 mod transform;
 mod two_way;
 mod undo;
+mod watch;
 mod write;
 
 pub(super) use images::Image;
@@ -37,3 +38,4 @@ pub(super) use once::PROCESSED;
 pub(super) use report::{result_rows, status};
 pub(super) use tally::describe_key;
 pub(super) use undo::undo;
+pub(super) use watch::remove_readers;

@@ -18,20 +18,6 @@ fn ledger_keys(plan: &Plan, batch: &Batch) -> Batch {
     Batch::new([Ledger::keys(&ids::of_keys(&plan.key_names(), &batch.project(plan.key_places())))])
 }
 
-/// The changes whose keys are among the sorted `keys`, and the others.
-fn partition(changes: &Spool, keys: &Spool) -> Result<[Spool; 2]> {
-    let select = |wanted: bool| {
-        let mut keys = Cursor::new(keys)?;
-        changes.map(|batch| {
-            let found = (0..batch.rows)
-                .map(|row| Ok(keys.seek(batch.columns[0].bytes(row))?.is_some()))
-                .collect::<Result<Vec<_>>>()?;
-            Ok(batch.filter(|row| found[row] == wanted))
-        })
-    };
-    Ok([select(true)?, select(false)?])
-}
-
 impl Job<'_> {
     fn partner(&self, once: &Once, leg: &Leg) -> Result<String> {
         once.partner
@@ -75,8 +61,7 @@ impl Job<'_> {
         if once.on_repeat != OnRepeat::WarnAndProcess {
             let skipped = self.list_repeats(leg, "skipped")?;
             for operation in TRANSFERS {
-                let [_, others] = partition(&leg.changes[operation as usize], &leg.repeats)?;
-                leg.changes[operation as usize] = others;
+                leg.changes[operation as usize] = leg.changes[operation as usize].sieve(&leg.repeats, false)?;
             }
             leg.tally.skipped += skipped;
         }
@@ -88,7 +73,7 @@ impl Job<'_> {
         let Some(once) = self.sync.clauses.once.as_ref().filter(|_| !leg.repeats.is_empty()) else { return Ok(0) };
         let (message, mut count) = (format!("{EXCEEDED} for the partner {}", self.partner(once, leg)?), 0);
         for operation in TRANSFERS {
-            let [repeats, _] = partition(&leg.changes[operation as usize], &leg.repeats)?;
+            let repeats = leg.changes[operation as usize].sieve(&leg.repeats, true)?;
             repeats.each_row(|batch, row| leg.tally.list(&leg.plan, status, (operation, batch, row), &message))?;
             count += repeats.rows();
         }

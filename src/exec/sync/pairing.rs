@@ -68,7 +68,11 @@ impl Job<'_> {
         };
         let old = OldRows { plan, database: &database, table: leg.existing.as_ref(), cancel: &cancel };
         let (clauses, mut target_rows) = (&plan.statement.clauses, 0);
-        let mut read_old = |keys, sink: Sink| old.read(keys, sink).map(|count| target_rows = count);
+        let mut read_old = |keys, sink: Sink| {
+            let count =
+                if let Some(narrowed) = &leg.narrowed { narrowed.read(&old, sink) } else { old.read(keys, sink) };
+            count.map(|count| target_rows = count)
+        };
         let mut comparison = plan.comparison(false);
         if clauses.on_one_match == Some(OnMatch::Error) && clauses.match_by.is_none() {
             // A key is never NULL, so every pair reaches the rules.

@@ -42,17 +42,6 @@ fn behind(ids: &Column, batch: &Batch) -> Batch {
     Batch::new([Ledger::keys(ids)]).beside(batch)
 }
 
-/// The rows whose keys are, or are not, among those of `others`. Both are sorted.
-fn sieve(rows: &Spool, others: &Spool, is_wanted: bool) -> Result<Spool> {
-    let mut others = Cursor::new(others)?;
-    rows.map(|batch| {
-        let found = (0..batch.rows)
-            .map(|row| Ok(others.seek(batch.columns[0].bytes(row))?.is_some()))
-            .collect::<Result<Vec<_>>>()?;
-        Ok(batch.filter(|row| found[row] == is_wanted))
-    })
-}
-
 fn without_first(batch: &Batch) -> Batch {
     batch.project(1..batch.columns.len())
 }
@@ -74,19 +63,19 @@ impl Job<'_> {
             None => Spool::default(),
         };
         let old = self.partners_side(leg, wanted.map(|_| &stored))?;
-        let alive = sieve(&stored.sorted(|batch| Ok(behind(&batch.columns[2], &batch)))?, &old, true)?;
+        let alive = stored.sorted(|batch| Ok(behind(&batch.columns[2], &batch)))?.sieve(&old, true)?;
         let (paired, claims, spared) =
             self.claim_partners(leg, &new, &alive.sorted(|batch| Ok(without_first(&batch)))?, &old)?;
 
         // What is left of the stored pairs has lost its source row.
-        let (plan, orphans) = (&leg.plan, sieve(&alive, &claims, false)?);
+        let (plan, orphans) = (&leg.plan, alive.sieve(&claims, false)?);
         let found = diff(&mut paired.sorted(Ok)?.batches(), &mut old.batches(), &plan.comparison(false))?;
         let keyed = |rows: &Spool, places: Vec<usize>| {
             rows.sorted(|batch| {
                 Ok(key::prepend(&batch, &places).project([0].into_iter().chain(2..=batch.columns.len())))
             })
         };
-        let missing = sieve(&sieve(&found.target_only, &orphans, true)?, &spared, false)?;
+        let missing = found.target_only.sieve(&orphans, true)?.sieve(&spared, false)?;
         let difference = Difference {
             source_only: keyed(&found.source_only, plan.key_places())?,
             unequal: keyed(&found.unequal, plan.key_places())?,
@@ -266,7 +255,7 @@ impl Job<'_> {
             Ok(ids::pairs(source_ids(plan, &batch), target_ids(plan, &batch, plan.new_width()..batch.columns.len())))
         })?;
         let (kept, store) =
-            (sieve(&current, &gone, false)?.sorted(|batch| Ok(without_first(&batch)))?, self.store(&leg.target)?);
+            (current.sieve(&gone, false)?.sorted(|batch| Ok(without_first(&batch)))?, self.store(&leg.target)?);
         // Where only some pairs were read, another may still name a deleted row whose key the target has just reused.
         if plan.probes && (1..=Scan::MAX_KEYS).contains(&inserted.rows()) {
             let taken = inserted.sorted(|batch| Ok(Batch::new([Ledger::keys(&batch.columns[2])])))?;

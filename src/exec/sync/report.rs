@@ -48,6 +48,7 @@ pub(super) fn result(job: &mut Job) -> Result<Rows> {
 }
 
 pub(super) fn counted(job: &mut Job, targets: &[(String, [usize; 7])]) -> Result<Rows> {
+    job.counts = targets.into();
     for (_, counts) in targets {
         job.cx.totals.iter_mut().zip(counts).for_each(|(total, count)| *total += count);
     }
@@ -186,6 +187,7 @@ pub(super) fn explain(job: &mut Job, legs: &mut [Leg]) -> Result<Rows> {
             .into_iter()
             .try_for_each(|operation| job.evaluate_action(leg, operation, Spool::default()).map(drop))?;
         job.cx.warnings.append(&mut leg.plan.warnings);
+        let tracking = job.sync.clauses.track_changes.map(|_| job.watch(leg)).transpose()?;
         let (plan, database) = (&leg.plan, leg.target.database());
         let scan = OldRows { plan, database, table: leg.existing.as_ref(), cancel: job.cx.cancel() }.scan(None);
         let in_place =
@@ -198,6 +200,7 @@ pub(super) fn explain(job: &mut Job, legs: &mut [Leg]) -> Result<Rows> {
             scan.map_or("does not exist, and is created".into(), |scan| describe_scan(database, &scan)),
         ));
         own.extend(plan.explain().into_iter().chain([("strategy", strategy)]));
+        own.extend(tracking.map(|how| ("tracking", how)));
         steps.extend(own.into_iter().map(|(step, detail)| (leg.tally.label.clone(), step, detail)));
     }
     let rows = steps.iter().map(|(target, step, detail)| [Value::Text(target), Value::Text(step), Value::Text(detail)]);
@@ -218,14 +221,9 @@ pub(super) fn record(job: &mut Job, error: Option<&Error>) {
             vec![Run { target: Some(&target), status: "failed", error: message.as_deref(), counts: [0; 7] }]
         }
         None => job
-            .legs
+            .counts
             .iter()
-            .map(|leg| Run {
-                target: Some(&leg.tally.label),
-                status: status(counts(leg)),
-                error: None,
-                counts: counts(leg),
-            })
+            .map(|(target, counts)| Run { target: Some(target), status: status(*counts), error: None, counts: *counts })
             .collect(),
     };
     let recorded = job.cx.home().and_then(|home| {

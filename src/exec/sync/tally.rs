@@ -41,6 +41,8 @@ pub(super) struct Tally {
     pub entries: SpoolWriter,
     /// The lowest tracked value of a row that has to come again, encoded.
     pub held_back: Option<Vec<u8>>,
+    /// Under `track changes`: the encoded keys of those rows.
+    pub held_keys: SpoolWriter,
     /// A rejected row's partner cannot be told, so nothing may be deleted.
     pub has_unknown_key: bool,
 }
@@ -69,21 +71,19 @@ impl Tally {
         Ok(())
     }
 
-    /// Keeps the mark below a row.
-    fn hold_back(&mut self, plan: &Plan, batch: &Batch, row: usize) {
+    /// Makes sure that the next run reads a row again.
+    fn hold_back(&mut self, plan: &Plan, batch: &Batch, row: usize) -> Result<()> {
         if let Some(value) = plan.tracked_place().map(|place| batch.get(row, place)).filter(|value| !value.is_null()) {
             self.held_back = self.held_back.take().into_iter().chain([key::of([value])]).min();
         }
+        plan.statement.clauses.track_changes.map_or(Ok(()), |_| self.held_keys.push_row(&[batch.get(row, 0)]))
     }
 
     pub fn defer(&mut self, plan: &Plan, changes: &Spool) -> Result<()> {
         self.deferred += changes.rows();
-        plan.tracked_place().map_or(Ok(()), |_| {
-            changes.each_row(|batch, row| {
-                self.hold_back(plan, batch, row);
-                Ok(())
-            })
-        })
+        plan.statement
+            .clause("track")
+            .map_or(Ok(()), |_| changes.each_row(|batch, row| self.hold_back(plan, batch, row)))
     }
 
     /// Leaves a row out if it may fail; else fails the statement, naming it.
@@ -92,7 +92,7 @@ impl Tally {
         let is_of_row = error.kind() == ErrorKind::Row;
         if is_of_row && self.allowance.used.fetch_add(1, Ordering::Relaxed) < self.allowance.limit {
             self.rejected += 1;
-            self.hold_back(plan, batch, row);
+            self.hold_back(plan, batch, row)?;
             self.list(plan, "rejected", (operation, batch, row), error.message())?;
             return Ok(());
         }

@@ -147,6 +147,10 @@ impl Transform {
         Self { tracker, ..self }
     }
 
+    pub fn input_types(&self) -> Vec<String> {
+        self.evaluator.as_ref().map_or(Vec::new(), Evaluator::input_types)
+    }
+
     pub fn has_expressions(&self) -> bool {
         self.evaluator.is_some()
     }

@@ -114,8 +114,8 @@ impl Hooks for JobHooks<'_> {
 
 impl Job<'_> {
     /// Returns each target as it now is.
-    fn define_targets(&mut self, target: &Located, legs: Range<usize>) -> Result<Vec<Table>> {
-        let (database, dialect, legs) = (target.database(), target.database().dialect(), &self.legs[legs]);
+    fn define_targets(&mut self, target: &Located, range: Range<usize>) -> Result<Vec<Table>> {
+        let (database, dialect, legs) = (target.database(), target.database().dialect(), &self.legs[range]);
         self.transactions.begin(database, Access::Write)?;
         let is_changed = |leg: &Leg| leg.plan.creates || !leg.plan.added.is_empty();
         let commits = dialect.commits_on_ddl() && legs.iter().any(is_changed);
@@ -135,6 +135,7 @@ impl Job<'_> {
         if commits && legs.iter().any(|leg| !leg.plan.creates) {
             return Err(failure!("the target's tables keep changing").of_kind(ErrorKind::Replan));
         } else if commits {
+            self.watch_created(legs)?;
             database.link()?.begin(Access::Write)?;
         }
         let describe = |leg: &Leg| {
