@@ -41,4 +41,5 @@ bench: build
 	bench/race --syncql target/release/syncql $(RACE)
 	bench/race clauses --syncql target/release/syncql
 	bench/race state --syncql target/release/syncql
+	bench/race repeat --syncql target/release/syncql
 	bench/race unattended --syncql target/release/syncql

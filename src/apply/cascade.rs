@@ -43,7 +43,7 @@ fn rows_reached(link: &mut dyn Link, tables: &[Changes], parent: &Changes, key: 
 
     let (deletes, mut children, mut gone) = (parent.of(Operation::Delete), 0, HashSet::new());
     for start in (0..deletes.rows()).step_by(Scan::MAX_KEYS) {
-        let batch = deletes.slice(start..start + Scan::MAX_KEYS)?.to_batch()?;
+        let batch = deletes.slice(start..start + Scan::MAX_KEYS).to_batch()?;
         gone.extend((0..batch.rows).filter(|_| synced.is_some()).map(|row| fingerprint(&batch, row, &places)));
         let keys = batch.filter(|row| has_no_null(&batch, row, &places)).project(places.iter().copied());
         let scan = Scan { keys: Some((columns.clone(), keys)), ..Scan::new(&child, columns.clone()) };

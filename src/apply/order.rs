@@ -13,7 +13,10 @@ use super::step::{Step, update_steps};
 use super::{Changes, Release};
 use crate::backend::Database;
 use crate::model::{Family, Operation, Result};
+use crate::plan::{Pairing, Plan};
 use crate::spill::Spool;
+
+const ROWS_PER_TURN: usize = 20_000;
 
 /// Parents come first in `tables`.
 pub fn order(database: &Database, tables: &[Changes], release: Release) -> Result<Vec<Step>> {
@@ -40,7 +43,34 @@ pub fn order(database: &Database, tables: &[Changes], release: Release) -> Resul
     // Rows in a cycle are cut loose before any of their tables is deleted from.
     [&mut early_deletes, &mut late_deletes].into_iter().for_each(|steps| steps.sort_by_key(|step| !step.is_auxiliary));
     let steps = [releases, early_deletes, main, repointing, late_deletes].into_iter().flatten();
-    Ok(steps.filter(|step| !step.rows.is_empty()).collect())
+    let steps: Vec<_> = steps.filter(|step| !step.rows.is_empty()).collect();
+    Ok(if let ([changes], Family::Sqlite) = (tables, orderer.family) { interleave(changes.plan, steps) } else { steps })
+}
+
+/// Where no order is needed, SQLite gets a share of each step in turn, so that it writes each page once.
+fn interleave(plan: &Plan, steps: Vec<Step>) -> Vec<Step> {
+    let (target, parts) =
+        (&plan.target, steps.iter().map(|step| step.rows.rows()).sum::<usize>().div_ceil(ROWS_PER_TURN));
+    let is_by_rowid =
+        matches!(plan.identity[..], [only] if target.fields[only].automatic) && plan.pairing == Pairing::Key;
+    let has_logic = plan.statement.actions.iter().flatten().any(|action| !action.logic.is_empty());
+    if !is_by_rowid
+        || has_logic
+        || target.has_triggers
+        || !target.uniques.is_empty()
+        || !target.foreign_keys.is_empty()
+        || plan.statement.compare
+    {
+        return steps;
+    }
+    let share = |part: usize, step: &Step| {
+        let size = step.rows.rows().div_ceil(parts);
+        Step { rows: step.rows.slice(part * size..(part + 1) * size), ..step.clone() }
+    };
+    (0..parts)
+        .flat_map(|part| steps.iter().map(move |step| share(part, step)))
+        .filter(|step| !step.rows.is_empty())
+        .collect()
 }
 
 struct Orderer<'a> {
@@ -98,11 +128,8 @@ impl Orderer<'_> {
             sorted.slice(start - size..start)
         };
         // DuckDB does not see a parent that comes in the same statement.
-        let layers = if self.family == Family::Duckdb {
-            sizes.iter().map(layer).collect::<Result<_>>()?
-        } else {
-            vec![sorted.clone()]
-        };
+        let layers =
+            if self.family == Family::Duckdb { sizes.iter().map(layer).collect() } else { vec![sorted.clone()] };
         Ok((layers, step.rows.filter(|_, _, position| depths[position].is_none())?))
     }
 

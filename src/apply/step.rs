@@ -115,6 +115,19 @@ pub(super) fn update_steps(table: usize, changes: &Changes) -> Result<Vec<Step>>
         .collect();
     let mark =
         plan.mark.as_ref().filter(|mark| mark.resets && whole.columns.iter().all(|(column, _)| *column != mark.column));
+    if mark.is_none() && columns.iter().all(|(.., is_constrained)| !is_constrained) {
+        let (mut changed, mut batches) = (vec![false; columns.len()], whole.rows.batches());
+        while changed.contains(&false)
+            && let Some(batch) = batches.next().transpose()?
+        {
+            for (changed, (new, old, _)) in changed.iter_mut().zip(&columns).filter(|(changed, _)| !**changed) {
+                *changed = old.is_none_or(|old| !batch.columns[*new].same_run(0..batch.rows, &batch.columns[old], 0));
+            }
+        }
+        let columns =
+            whole.columns.iter().zip(changed).filter(|(_, changed)| *changed).map(|(column, _)| *column).collect();
+        return Ok(if whole.rows.is_empty() { Vec::new() } else { vec![Step { columns, ..whole }] });
+    }
     let mut groups = BTreeMap::<Vec<bool>, (Vec<bool>, SpoolWriter)>::new();
     whole.rows.each_row(|batch, row| {
         let changes = |&(new, old, _): &(usize, Option<usize>, bool)| {

@@ -60,10 +60,7 @@ impl Writer<'_> {
             let rows = if self.is_tolerant && !is_cheap { self.screened(step)? } else { step.rows.clone() };
             let size = if self.is_tolerant && is_cheap { CAUTIOUS_ROWS } else { usize::MAX };
             for start in (0..rows.rows()).step_by(size) {
-                self.write_or_bisect(
-                    step,
-                    &if size >= rows.rows() { rows.clone() } else { rows.slice(start..start + size)? },
-                )?;
+                self.write_or_bisect(step, &rows.slice(start..start.saturating_add(size)))?;
             }
         }
         Ok(())
@@ -86,12 +83,12 @@ impl Writer<'_> {
         if columns.is_empty() || step.is_auxiliary {
             return Ok(step.rows.clone());
         }
-        let values = step.rows.map(|batch| Ok(batch.project(step.columns.iter().map(|(_, place)| *place))))?;
+        let values = step.rows.project(step.columns.iter().map(|(_, place)| *place));
         let failing = self.database.link()?.screen(&Write::insert(&self.targets[step.table], &columns), &values)?;
         for (position, cause) in &failing {
             self.blame(
                 step,
-                &step.rows.slice(*position..position + 1)?.to_batch()?,
+                &step.rows.slice(*position..position + 1).to_batch()?,
                 0,
                 Error::new(cause).of_kind(ErrorKind::Row),
             )?;
@@ -104,12 +101,12 @@ impl Writer<'_> {
         match self.attempt(|writer| writer.write(step, rows))? {
             Ok(inserted) => self.inserted[step.table].extend(inserted),
             Err(error) if rows.rows() == 1 || self.wants_retry(step, &error) => {
-                self.blame(step, &rows.slice(0..1)?.to_batch()?, 0, error)?
+                self.blame(step, &rows.slice(0..1).to_batch()?, 0, error)?
             }
             Err(_) => {
                 let half = rows.rows() / 2;
-                self.write_or_bisect(step, &rows.slice(0..half)?)?;
-                self.write_or_bisect(step, &rows.slice(half..rows.rows())?)?;
+                self.write_or_bisect(step, &rows.slice(0..half))?;
+                self.write_or_bisect(step, &rows.slice(half..rows.rows()))?;
             }
         }
         Ok(())
@@ -162,8 +159,7 @@ impl Writer<'_> {
         let (table, address) = step
             .address(plan, &self.targets[step.table])
             .ok_or_else(|| failure!("a new row cannot be found again to complete it"))?;
-        let values =
-            rows.map(|batch| Ok(batch.project(step.columns.iter().chain(&address).map(|(_, place)| *place))))?;
+        let values = rows.project(step.columns.iter().chain(&address).map(|(_, place)| *place));
         let [columns, address] =
             [&step.columns, &address].map(|list| list.iter().map(|(column, _)| *column).collect::<Vec<_>>());
         let write = Write { table: &table, operation, columns: &columns, defaults: &step.defaults, address: &address };
@@ -187,7 +183,7 @@ impl Writer<'_> {
         }
         let with_keys = rows.map(|batch| {
             start += batch.rows;
-            Ok(batch.project(0..plan.new_width()).beside(&keys.slice(start - batch.rows..start)?.to_batch()?))
+            Ok(batch.project(0..plan.new_width()).beside(&keys.slice(start - batch.rows..start).to_batch()?))
         });
         with_keys.map(Some)
     }

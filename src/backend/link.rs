@@ -7,7 +7,7 @@ use super::{Dialect, Scan};
 use crate::model::{
     Batch, Column, Field, ForeignKey, Operation, Result, Sink, Table, TableKind, TableName, Value, bail,
 };
-use crate::spill::{Spool, SpoolWriter};
+use crate::spill::{Batches, Spool, SpoolWriter};
 
 /// How long a statement waits for a lock that another client holds.
 pub(super) const LOCK_TIMEOUT: Duration = Duration::from_secs(60);
@@ -15,6 +15,8 @@ pub(super) const LOCK_TIMEOUT: Duration = Duration::from_secs(60);
 pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// A silent server is probed after this time and at this interval; three probes without an answer end the link.
 pub(super) const KEEPALIVE: Duration = Duration::from_secs(15);
+
+const BATCHES_PER_LOAD: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Access {
@@ -205,6 +207,15 @@ pub trait Link: Send {
     /// Writes the rows in their order, and returns how many rows of the table that touched.
     /// After an error, some may have been written.
     fn write(&mut self, write: &Write, rows: &Spool) -> Result<usize>;
+
+    /// Inserts rows as they come, and returns how many that added. No savepoint can take it back.
+    fn load(&mut self, write: &Write, batches: Batches) -> Result<usize> {
+        let (mut batches, mut added) = (batches.peekable(), 0);
+        while batches.peek().is_some() {
+            added += self.write(write, &Spool::collect(batches.by_ref().take(BATCHES_PER_LOAD))?)?;
+        }
+        Ok(added)
+    }
 
     /// Inserts, and returns the values of `returned` for each row, in order.
     fn insert_returning(&mut self, write: &Write, rows: &Spool, returned: &[usize]) -> Result<Spool>;

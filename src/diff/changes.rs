@@ -21,8 +21,8 @@ pub struct Difference {
 pub fn diff(source: Batches, target: Batches, comparison: &Comparison) -> Result<Difference> {
     let rest = sift(source, target, comparison)?;
     let mut equal = rest.equal;
-    if rest.source.is_empty() || rest.target.is_empty() {
-        return Ok(Difference { source_only: rest.source, unequal: Spool::default(), target_only: rest.target, equal });
+    if !have_a_key_in_common(&rest.source, &rest.target)? {
+        return Ok(Difference { source_only: rest.source, unequal: rest.unequal, target_only: rest.target, equal });
     }
     let (mut source, mut target) = (Cursor::new(&rest.source)?, Cursor::new(&rest.target)?);
     let [mut source_only, mut unequal, mut target_only] = <[SpoolWriter; 3]>::default();
@@ -48,10 +48,21 @@ pub fn diff(source: Batches, target: Batches, comparison: &Comparison) -> Result
     }
     Ok(Difference {
         source_only: source_only.finish()?,
-        unequal: unequal.finish()?,
+        unequal: Spool::merge(&[rest.unequal, unequal.finish()?])?,
         target_only: target_only.finish()?,
         equal,
     })
+}
+
+fn have_a_key_in_common(source: &Spool, target: &Spool) -> Result<bool> {
+    let (mut source, mut target) = (Cursor::new(source)?, Cursor::new(target)?);
+    while let Some(key) = source.key().filter(|_| target.key().is_some()) {
+        if target.seek(key)?.is_some() {
+            return Ok(true);
+        }
+        source.advance()?;
+    }
+    Ok(false)
 }
 
 #[cfg(test)]

@@ -13,6 +13,7 @@ pub enum Check {
 }
 
 impl Check {
+    #[inline]
     pub fn passes(&self, (source, source_row): (&Batch, usize), (target, target_row): (&Batch, usize)) -> bool {
         match self {
             &Self::Same { column, json, zeros_alike, ignore_null } => {
@@ -55,13 +56,18 @@ impl Comparison {
         mut unequal: impl FnMut(usize),
     ) {
         for check in &self.checks {
-            if let Check::Same { column, .. } = check
-                && source.columns[*column].same_run(
-                    source_start..source_start + length,
-                    &target.columns[*column],
-                    target_start,
-                )
-            {
+            let rows = source_start..source_start + length;
+            let holds_for_all = match *check {
+                Check::Same { column, .. } => {
+                    source.columns[column].same_run(rows, &target.columns[column], target_start)
+                }
+                Check::Unflagged { column } => source.columns[column].are_null(rows),
+                Check::Unmarked { column, .. } => {
+                    target.columns[column].are_null(target_start..target_start + length)
+                        && matches!(check, Check::Unmarked { mark: None, .. })
+                }
+            };
+            if holds_for_all {
                 continue;
             }
             (0..length)

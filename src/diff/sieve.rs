@@ -1,12 +1,13 @@
-//! Drops the pairs of equal rows as the two sides stream past, and passes the rest on to be sorted.
+//! Pairs rows as the two sides stream past, drops the equal pairs, and passes the rest on to be sorted.
 //!
 //! While both sides come in key order, it is a merge. Where they do not, a row waits in a hash table for its
-//! partner, within a window of recent batches. Order and window only decide how many equal pairs are dropped
+//! partner, within a window of recent batches. Order and window only decide how many pairs are found
 //! here; the sorted rest is paired again, so the result depends on neither.
 
 use std::cmp::Ordering;
 use std::collections::VecDeque;
 use std::hash::BuildHasher;
+use std::sync::Arc;
 
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
@@ -19,15 +20,21 @@ use crate::spill::{Sorter, Spool};
 const WINDOW_BYTES: usize = if cfg!(test) { 4 << 10 } else { 12 << 20 };
 /// Rows whose keys are tried in one go before they are tried one by one.
 const STRIDE: usize = 32;
+/// In a merge, a row without a partner waits only after this many such rows in succession: the order may be off.
+const STRAYS: usize = 8;
+/// A shorter run is compared row by row.
+const SHORT_RUN: usize = 8;
 
 pub(super) type Batches<'a> = &'a mut dyn Iterator<Item = Result<Batch>>;
 
 struct Slot {
     batch: Batch,
-    /// The rows that found an equal partner.
+    /// The rows that found a partner.
     dropped: Vec<bool>,
     /// The rows that were put in the hash table, with their hashes.
     parked: Vec<(u64, usize)>,
+    /// How many of those are still there.
+    waiting: usize,
 }
 
 /// A row by the number of its batch and its position there.
@@ -70,12 +77,12 @@ impl<'a> Side<'a> {
                 self.ended = true;
                 break;
             };
-            while self.window_bytes > WINDOW_BYTES {
+            while self.window_bytes > WINDOW_BYTES || self.window.front().is_some_and(|slot| slot.waiting == 0) {
                 self.evict()?;
             }
             self.ascending = looks_ascending(&batch);
             self.window_bytes += batch.bytes();
-            self.window.push_back(Slot { dropped: vec![false; batch.rows], parked: Vec::new(), batch });
+            self.window.push_back(Slot { dropped: vec![false; batch.rows], parked: Vec::new(), waiting: 0, batch });
             self.row = 0;
         }
         Ok(!self.ended)
@@ -83,7 +90,7 @@ impl<'a> Side<'a> {
 
     fn evict(&mut self) -> Result<()> {
         let Some(slot) = self.window.pop_front() else { return Ok(()) };
-        for (hash, row) in slot.parked {
+        for (hash, row) in slot.parked.into_iter().filter(|_| slot.waiting > 0) {
             if let Ok(entry) = self.waiting.find_entry(hash, |(_, place)| *place == (self.oldest, row)) {
                 entry.remove();
             }
@@ -111,20 +118,27 @@ impl<'a> Side<'a> {
     }
 
     /// Takes the row with this key out of the waiting ones.
-    fn claim(&mut self, hash: u64, key: &[u8]) -> Option<Place> {
-        let (window, oldest) = (&self.window, self.oldest);
+    #[inline]
+    fn claim(&mut self, hasher: &RandomState, key: &[u8]) -> Option<Place> {
+        let (window, oldest, hash) =
+            (&self.window, self.oldest, (!self.waiting.is_empty()).then(|| hasher.hash_one(key))?);
         let has_key = |&(own, (number, row)): &(u64, Place)| {
             own == hash && window[number - oldest].batch.columns[0].bytes(row) == key
         };
-        self.waiting.find_entry(hash, has_key).ok().map(|entry| entry.remove().0.1)
+        let place = self.waiting.find_entry(hash, has_key).ok()?.remove().0.1;
+        self.window[place.0 - oldest].waiting -= 1;
+        Some(place)
     }
 
-    fn park(&mut self, hash: u64) {
+    /// Moves on. With the hash of its key, the row waits for a partner.
+    fn pass(&mut self, hash: Option<u64>) {
         let place = self.here();
         // Of rows with one key only the first waits, which keeps the table's chains short.
-        if self.waiting.find(hash, |(own, _)| *own == hash).is_none() {
+        if let Some(hash) = hash.filter(|hash| self.waiting.find(*hash, |(own, _)| own == hash).is_none()) {
             self.waiting.insert_unique(hash, (hash, place), |(hash, _)| *hash);
-            self.window[place.0 - self.oldest].parked.push((hash, place.1));
+            let slot = &mut self.window[place.0 - self.oldest];
+            slot.parked.push((hash, place.1));
+            slot.waiting += 1;
         }
         self.row += 1;
     }
@@ -149,6 +163,8 @@ fn looks_ascending(batch: &Batch) -> bool {
 pub(super) struct Sifted {
     pub source: Spool,
     pub target: Spool,
+    /// The source's columns, then the target's.
+    pub unequal: Spool,
     pub equal: usize,
 }
 
@@ -160,6 +176,7 @@ pub(super) fn sift(source: Batches, target: Batches, comparison: &Comparison) ->
         hasher: RandomState::default(),
         equal: 0,
         misses: 0,
+        unequal: Unequal::default(),
     };
     loop {
         match (sieve.source.fill()?, sieve.target.fill()?) {
@@ -168,8 +185,47 @@ pub(super) fn sift(source: Batches, target: Batches, comparison: &Comparison) ->
             (false, true) => sieve.drain_target(),
             (false, false) => break,
         }
+        sieve.unequal.hand_on(false)?;
     }
-    Ok(Sifted { source: sieve.source.finish()?, target: sieve.target.finish()?, equal: sieve.equal })
+    sieve.unequal.hand_on(true)?;
+    Ok(Sifted {
+        source: sieve.source.finish()?,
+        target: sieve.target.finish()?,
+        unequal: sieve.unequal.rows.finish()?,
+        equal: sieve.equal,
+    })
+}
+
+/// Collects the pairs that differ, to copy them a column at a time.
+#[derive(Default)]
+struct Unequal {
+    /// For each side: the batches that have such rows, and each row by its batch among those.
+    sides: [(Vec<Batch>, Vec<(u32, u32)>); 2],
+    bytes: usize,
+    rows: Sorter,
+}
+
+impl Unequal {
+    fn push(&mut self, pair: [(&Batch, usize); 2]) {
+        for ((batches, rows), (batch, row)) in self.sides.iter_mut().zip(pair) {
+            let known = batches.iter().rposition(|own| Arc::ptr_eq(&own.columns[0], &batch.columns[0]));
+            if known.is_none() {
+                self.bytes += batch.bytes();
+                batches.push(batch.clone());
+            }
+            rows.push((known.unwrap_or(batches.len() - 1) as u32, row as u32));
+        }
+    }
+
+    #[inline]
+    fn hand_on(&mut self, is_last: bool) -> Result<()> {
+        if self.bytes < if is_last { 1 } else { 4 * Batch::TARGET_BYTES } {
+            return Ok(());
+        }
+        self.bytes = 0;
+        let [new, old] = std::mem::take(&mut self.sides).map(|(batches, rows)| Batch::gather(&batches, &rows));
+        self.rows.push(new.beside(&old))
+    }
 }
 
 struct Sieve<'a, 'b> {
@@ -178,7 +234,8 @@ struct Sieve<'a, 'b> {
     comparison: &'a Comparison,
     hasher: RandomState,
     equal: usize,
-    /// Rows that were parked since the last pair.
+    unequal: Unequal,
+    /// Rows without a partner since the last pair.
     misses: usize,
 }
 
@@ -188,16 +245,18 @@ impl Sieve<'_, '_> {
         if order == Ordering::Equal {
             return self.run();
         }
-        let Some(source_hash) = self.pair_source() else { return };
-        let Some(target_hash) = self.pair_target() else { return };
+        if self.pair_source() || self.pair_target() {
+            return;
+        }
         // The side that is ahead moves now and then too, so that one stray key cannot hold it up.
         self.misses += 1;
         let merging = self.source.ascending && self.target.ascending && !self.misses.is_multiple_of(64);
+        let waits = !merging || self.misses > STRAYS;
         if !merging || order == Ordering::Less {
-            self.source.park(source_hash);
+            self.source.pass(waits.then(|| self.hasher.hash_one(self.source.key())));
         }
         if !merging || order == Ordering::Greater {
-            self.target.park(target_hash);
+            self.target.pass(waits.then(|| self.hasher.hash_one(self.target.key())));
         }
     }
 
@@ -208,54 +267,74 @@ impl Sieve<'_, '_> {
         let (source_keys, target_keys) = (&source.0.columns[0], &target.0.columns[0]);
         let most = (source.0.rows - source.1).min(target.0.rows - target.1);
         let mut length = 1;
-        while length + STRIDE <= most
+        while length < most.min(SHORT_RUN) && source_keys.same(source.1 + length, target_keys, target.1 + length) {
+            length += 1;
+        }
+        while length >= SHORT_RUN
+            && length + STRIDE <= most
             && source_keys.same_run(source.1 + length..source.1 + length + STRIDE, target_keys, target.1 + length)
         {
             length += STRIDE;
         }
-        while length < most && source_keys.same(source.1 + length, target_keys, target.1 + length) {
+        while (SHORT_RUN..most).contains(&length) && source_keys.same(source.1 + length, target_keys, target.1 + length)
+        {
             length += 1;
         }
-        let mut equal = vec![true; length];
-        self.comparison.compare_run(source, target, length, |offset| equal[offset] = false);
-        self.source.dropped(source_place)[..length].copy_from_slice(&equal);
-        self.target.dropped(target_place)[..length].copy_from_slice(&equal);
-        self.equal += equal.iter().filter(|equal| **equal).count();
+        let (rows, mut unequal) = (|offset| [(source.0, source.1 + offset), (target.0, target.1 + offset)], 0);
+        let mut differs = |offset| {
+            self.unequal.push(rows(offset));
+            unequal += 1;
+        };
+        if length < SHORT_RUN {
+            (0..length)
+                .filter(|offset| !self.comparison.is_equal(rows(*offset)[0], rows(*offset)[1]))
+                .for_each(differs);
+        } else {
+            let mut offsets = Vec::new();
+            self.comparison.compare_run(source, target, length, |offset| offsets.push(offset));
+            offsets.sort_unstable();
+            offsets.dedup();
+            offsets.into_iter().for_each(&mut differs);
+        }
+        self.equal += length - unequal;
+        self.source.dropped(source_place)[..length].fill(true);
+        self.target.dropped(target_place)[..length].fill(true);
         self.source.row += length;
         self.target.row += length;
         self.misses = 0;
     }
 
-    /// Pairs the next source row with a waiting target row, or else returns the hash of its key.
-    fn pair_source(&mut self) -> Option<u64> {
-        let hash = self.hasher.hash_one(self.source.key());
-        let Some(partner) = self.target.claim(hash, self.source.key()) else { return Some(hash) };
+    /// Pairs the next source row with a waiting target row, if there is one.
+    #[inline]
+    fn pair_source(&mut self) -> bool {
+        let Some(partner) = self.target.claim(&self.hasher, self.source.key()) else { return false };
         self.pair(self.source.here(), partner);
         self.source.row += 1;
-        None
+        true
     }
 
-    fn pair_target(&mut self) -> Option<u64> {
-        let hash = self.hasher.hash_one(self.target.key());
-        let Some(partner) = self.source.claim(hash, self.target.key()) else { return Some(hash) };
+    #[inline]
+    fn pair_target(&mut self) -> bool {
+        let Some(partner) = self.source.claim(&self.hasher, self.target.key()) else { return false };
         self.pair(partner, self.target.here());
         self.target.row += 1;
-        None
+        true
     }
 
     fn pair(&mut self, source: Place, target: Place) {
-        self.misses = 0;
-        if self.comparison.is_equal(self.source.at(source), self.target.at(target)) {
-            self.source.dropped(source)[0] = true;
-            self.target.dropped(target)[0] = true;
+        let rows = [self.source.at(source), self.target.at(target)];
+        if self.comparison.is_equal(rows[0], rows[1]) {
             self.equal += 1;
+        } else {
+            self.unequal.push(rows);
         }
+        (self.source.dropped(source)[0], self.target.dropped(target)[0], self.misses) = (true, true, 0);
     }
 
     fn drain_source(&mut self) {
         if self.target.waiting.is_empty() {
             self.source.row = self.source.at(self.source.here()).0.rows;
-        } else if self.pair_source().is_some() {
+        } else if !self.pair_source() {
             self.source.row += 1;
         }
     }
@@ -263,7 +342,7 @@ impl Sieve<'_, '_> {
     fn drain_target(&mut self) {
         if self.source.waiting.is_empty() {
             self.target.row = self.target.at(self.target.here()).0.rows;
-        } else if self.pair_target().is_some() {
+        } else if !self.pair_target() {
             self.target.row += 1;
         }
     }

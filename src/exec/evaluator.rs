@@ -15,7 +15,7 @@ use crate::syntax::Sql;
 pub(super) const INPUT: &str = "syncql_input";
 pub(super) const ROW: &str = "syncql_row";
 /// Each call of the engine has a fixed cost, so this many batches are evaluated at once.
-pub(super) const BATCHES_AT_ONCE: usize = 16;
+pub(super) const BATCHES_AT_ONCE: usize = 12;
 
 /// The values of the expressions for a batch. Those of a row that failed mean nothing.
 #[derive(Default)]
@@ -176,7 +176,7 @@ impl Evaluator {
         let (all, mut start) = (Spool::collect(chunks.into_iter().map(Ok))?, 0);
         let values_of = |batch: &Batch| {
             start += batch.rows;
-            all.slice(start - batch.rows..start)?.to_batch()
+            all.slice(start - batch.rows..start).to_batch()
         };
         batches.iter().map(values_of).collect()
     }

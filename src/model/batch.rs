@@ -71,6 +71,15 @@ impl Batch {
         Self { columns: self.columns.iter().map(|column| Arc::new(column.take(rows))).collect(), rows: rows.len() }
     }
 
+    /// The given rows of the given batches.
+    pub fn gather(batches: &[Self], rows: &[(u32, u32)]) -> Self {
+        let column = |index: usize| {
+            let sources: Vec<&Column> = batches.iter().map(|batch| &*batch.columns[index]).collect();
+            Column::gather(rows.iter().map(|&(batch, row)| (sources[batch as usize], row as usize)))
+        };
+        Self::new((0..batches[0].columns.len()).map(column))
+    }
+
     pub fn filter(&self, mut keep: impl FnMut(usize) -> bool) -> Self {
         let kept: Vec<_> = (0..self.rows).filter(|row| keep(*row)).collect();
         if kept.len() == self.rows { self.clone() } else { self.take(&kept) }

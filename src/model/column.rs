@@ -26,6 +26,9 @@ const BYTES: u8 = 131;
 
 const LENGTH_BYTES: usize = size_of::<u32>();
 
+/// In a file, in the place of the heap's size.
+const ALL_NULL: usize = usize::MAX;
+
 #[derive(Clone, Debug, Default)]
 pub struct Column {
     tags: Vec<u8>,
@@ -42,7 +45,10 @@ impl Column {
     }
 
     pub fn repeat(value: Value, count: usize) -> Self {
-        std::iter::repeat_n(value, count).collect()
+        match value {
+            Value::Null => Self { tags: vec![NULL; count], words: vec![0; count], heap: Vec::new() },
+            _ => std::iter::repeat_n(value, count).collect(),
+        }
     }
 
     pub fn len(&self) -> usize {
@@ -157,7 +163,11 @@ impl Column {
     }
 
     pub fn is_all_null(&self) -> bool {
-        self.tags.iter().fold(NULL, |all, tag| all | tag) == NULL
+        self.are_null(0..self.len())
+    }
+
+    pub fn are_null(&self, rows: Range<usize>) -> bool {
+        self.tags[rows].iter().fold(NULL, |all, tag| all | tag) == NULL
     }
 
     /// Whether two cells hold the very same value.
@@ -191,17 +201,37 @@ impl Column {
                 == other.heap_between(other_start + first, other_start + last)
     }
 
+    #[inline]
     fn heap_between(&self, first: usize, last: usize) -> &[u8] {
         &self.heap[self.words[first] as usize..self.words[last] as usize + LENGTH_BYTES + self.bytes(last).len()]
     }
 
     pub fn take(&self, rows: &[usize]) -> Self {
-        let mut taken = Self::with_capacity(rows.len(), self.heap.len() * rows.len() / self.len().max(1));
-        rows.iter().for_each(|row| taken.push_from(self, *row));
-        taken
+        Self::gather(rows.iter().map(|row| (self, *row)))
+    }
+
+    /// Cells of any columns. The heap is sized first, so that no value is moved twice.
+    #[inline]
+    pub fn gather<'a>(cells: impl ExactSizeIterator<Item = (&'a Self, usize)> + Clone) -> Self {
+        let tags: Vec<_> = cells.clone().map(|(column, row)| column.tags[row]).collect();
+        let mut words: Vec<_> = cells.clone().map(|(column, row)| column.words[row]).collect();
+        if tags.iter().fold(0, |all, tag| all | tag) < TEXT {
+            return Self { tags, words, heap: Vec::new() };
+        }
+        let stored =
+            cells.zip(&tags).map(|((column, row), tag)| if *tag >= TEXT { column.heap_between(row, row) } else { &[] });
+        let mut heap = Vec::with_capacity(stored.clone().map(<[u8]>::len).sum());
+        for (word, bytes) in words.iter_mut().zip(stored).filter(|(_, bytes)| !bytes.is_empty()) {
+            *word = heap.len() as u64;
+            heap.extend_from_slice(bytes);
+        }
+        Self { tags, words, heap }
     }
 
     pub(crate) fn write_to(&self, out: &mut impl Write) -> io::Result<()> {
+        if self.is_all_null() {
+            return out.write_all(&ALL_NULL.to_ne_bytes());
+        }
         out.write_all(&self.heap.len().to_ne_bytes())?;
         out.write_all(&self.tags)?;
         out.write_all(bytemuck::cast_slice(&self.words))?;
@@ -213,6 +243,9 @@ impl Column {
     pub(crate) unsafe fn read_from(input: &mut impl Read, rows: usize) -> io::Result<Self> {
         let mut heap_bytes = [0; size_of::<usize>()];
         input.read_exact(&mut heap_bytes)?;
+        if usize::from_ne_bytes(heap_bytes) == ALL_NULL {
+            return Ok(Self::repeat(Value::Null, rows));
+        }
         let mut column =
             Self { tags: vec![0; rows], words: vec![0; rows], heap: vec![0; usize::from_ne_bytes(heap_bytes)] };
         input.read_exact(&mut column.tags)?;

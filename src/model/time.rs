@@ -48,8 +48,9 @@ fn write_infinity(f: &mut fmt::Formatter, positive: bool) -> fmt::Result {
     f.write_str(if positive { "infinity" } else { "-infinity" })
 }
 
+#[inline(always)]
 fn write_ascii(f: &mut fmt::Formatter, bytes: &[u8]) -> fmt::Result {
-    f.write_str(str::from_utf8(bytes).map_err(|_| fmt::Error)?)
+    f.write_str(super::Value::utf8(bytes).ok_or(fmt::Error)?)
 }
 
 fn two_digits(n: i64) -> [u8; 2] {
@@ -190,7 +191,29 @@ pub fn parse_time(text: &str) -> Option<Moment> {
 }
 
 /// Reads a date that starts with its year, with or without a time and an offset. The result is in UTC.
+#[inline]
 pub fn parse_timestamp(text: &str) -> Option<Moment> {
+    parse_plainest(text.as_bytes()).map(|micros| Moment { micros, nanos: 0 }).or_else(|| parse_any_spelling(text))
+}
+
+/// `2026-01-31` and `2026-01-31 10:00:00`, which nearly all are.
+#[inline(always)]
+fn parse_plainest(text: &[u8]) -> Option<i64> {
+    let two =
+        |a: u8, b: u8| (a.is_ascii_digit() && b.is_ascii_digit()).then(|| i64::from((a - b'0') * 10 + (b - b'0')));
+    let (&[a, b, c, d, b'-', e, f, b'-', g, h], rest) = text.split_first_chunk()? else { return None };
+    let seconds = match *rest {
+        [] => 0,
+        [b' ' | b'T', a, b, b':', c @ ..=b'5', d, b':', e @ ..=b'5', f] => {
+            two(a, b).filter(|hour| *hour < 24)? * 3600 + two(c, d)? * 60 + two(e, f)?
+        }
+        _ => return None,
+    };
+    let year = Some(two(a, b)? * 100 + two(c, d)?).filter(|year| *year > 0)?;
+    Some(i64::from(days_of(year, two(e, f)?, two(g, h)?)?) * DAY + seconds * SECOND)
+}
+
+fn parse_any_spelling(text: &str) -> Option<Moment> {
     let mut cursor = Cursor(text.as_bytes());
     let Some(mut year) = cursor.number(4, 7) else {
         let unsigned = text.strip_prefix(['-', '+']).unwrap_or(text);

@@ -3,5 +3,5 @@
 mod sorter;
 mod spool;
 
-pub use sorter::{Cursor, Sorter};
-pub use spool::{Spool, SpoolWriter};
+pub use sorter::{Cursor, OrderCheck, Sorter};
+pub use spool::{Batches, Spool, SpoolWriter};

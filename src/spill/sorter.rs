@@ -4,48 +4,23 @@ use std::cmp::{Ordering, Reverse};
 use std::collections::BinaryHeap;
 use std::collections::binary_heap::PeekMut;
 
-use super::{Spool, SpoolWriter};
-use crate::model::{Batch, Column, Result};
+use super::{Batches, Spool, SpoolWriter};
+use crate::model::{Batch, Column, Result, Sink};
 
 /// How much is sorted in memory at a time.
 const RUN_BYTES: usize = 24 << 20;
 /// How many runs are merged at a time; each keeps one batch in memory.
 const FAN_IN: usize = 64;
 
+/// Sees whether keys ascend, from one batch to the next.
 #[derive(Default)]
-pub struct Sorter {
-    runs: Vec<Spool>,
-    /// The rows from the start, for as long as they come in order.
-    in_order: SpoolWriter,
+pub struct OrderCheck {
     last_key: Option<Vec<u8>>,
-    repeats: bool,
-    unsorted: Vec<Batch>,
-    unsorted_bytes: usize,
+    pub repeats: bool,
 }
 
-impl Sorter {
-    pub fn push(&mut self, batch: Batch) -> Result<()> {
-        if batch.rows == 0 {
-            return Ok(());
-        }
-        if self.is_in_order() && self.continues_order(&batch.columns[0]) {
-            return self.in_order.push(batch);
-        }
-        self.unsorted_bytes += batch.bytes();
-        self.unsorted.push(batch);
-        if self.unsorted_bytes >= RUN_BYTES { self.sort_run() } else { Ok(()) }
-    }
-
-    fn is_in_order(&self) -> bool {
-        self.runs.is_empty() && self.unsorted.is_empty()
-    }
-
-    /// Whether the keys so far came in order and none came twice.
-    pub fn is_strictly_ascending(&self) -> bool {
-        self.is_in_order() && !self.repeats
-    }
-
-    fn continues_order(&mut self, keys: &Column) -> bool {
+impl OrderCheck {
+    pub fn continues(&mut self, keys: &Column) -> bool {
         let mut last = self.last_key.as_deref();
         for row in 0..keys.len() {
             let key = keys.bytes(row);
@@ -59,10 +34,40 @@ impl Sorter {
         self.last_key = last.map(<[u8]>::to_vec);
         true
     }
+}
+
+#[derive(Default)]
+pub struct Sorter {
+    runs: Vec<Spool>,
+    /// The rows from the start, for as long as they come in order.
+    in_order: SpoolWriter,
+    order: OrderCheck,
+    unsorted: Vec<Batch>,
+    unsorted_bytes: usize,
+}
+
+impl Sorter {
+    pub fn push(&mut self, batch: Batch) -> Result<()> {
+        if batch.rows == 0 {
+            return Ok(());
+        }
+        if self.is_in_order() && self.order.continues(&batch.columns[0]) {
+            return self.in_order.push(batch);
+        }
+        self.unsorted_bytes += batch.bytes();
+        self.unsorted.push(batch);
+        if self.unsorted_bytes >= RUN_BYTES { self.sort_run() } else { Ok(()) }
+    }
+
+    fn is_in_order(&self) -> bool {
+        self.runs.is_empty() && self.unsorted.is_empty()
+    }
 
     fn sort_run(&mut self) -> Result<()> {
         let batches = std::mem::take(&mut self.unsorted);
-        let Some(first) = batches.first() else { return Ok(()) };
+        if batches.is_empty() {
+            return Ok(());
+        }
         let key = |&(_, batch, row): &(u128, u32, u32)| batches[batch as usize].columns[0].bytes(row as usize);
         let mut order = Vec::with_capacity(batches.iter().map(|batch| batch.rows).sum());
         for (index, batch) in batches.iter().enumerate() {
@@ -71,27 +76,64 @@ impl Sorter {
         order.sort_unstable_by(|a, b| a.0.cmp(&b.0).then_with(|| key(a).cmp(key(b))).then_with(|| a.cmp(b)));
 
         let rows_per_batch = (order.len() * Batch::TARGET_BYTES / std::mem::take(&mut self.unsorted_bytes)).max(1);
-        let gathered = order.chunks(rows_per_batch).map(|rows| {
-            Ok(Batch::new((0..first.columns.len()).map(|index| {
-                let sources: Vec<&Column> = batches.iter().map(|batch| &*batch.columns[index]).collect();
-                let mut column = Column::with_capacity(rows.len(), 0);
-                rows.iter().for_each(|&(_, batch, row)| column.push_from(sources[batch as usize], row as usize));
-                column
-            })))
-        });
+        let rows = |rows: &[(u128, u32, u32)]| rows.iter().map(|&(_, batch, row)| (batch, row)).collect::<Vec<_>>();
+        let gathered = order.chunks(rows_per_batch).map(|part| Ok(Batch::gather(&batches, &rows(part))));
         self.runs.push(Spool::collect(gathered)?);
         Ok(())
     }
 
-    pub fn finish(mut self) -> Result<Spool> {
+    /// No more of them than are merged at a time.
+    fn into_runs(mut self) -> Result<Vec<Spool>> {
         self.sort_run()?;
         let mut runs = self.runs;
         runs.insert(0, self.in_order.finish()?);
-        while runs.len() > 1 {
+        while runs.len() > FAN_IN {
             runs = runs.chunks(FAN_IN).map(Spool::merge).collect::<Result<_>>()?;
         }
-        Ok(runs.remove(0))
+        Ok(runs)
     }
+
+    pub fn finish(self) -> Result<Spool> {
+        Spool::merge(&self.into_runs()?)
+    }
+
+    /// Hands the rows on as they are merged.
+    pub fn finish_into(self, sink: Sink) -> Result<()> {
+        merge_into(&self.into_runs()?, sink)
+    }
+}
+
+/// Picks the rows of a batch first, and then copies them a column at a time.
+fn merge_into(spools: &[Spool], sink: Sink) -> Result<()> {
+    let mut cursors = spools.iter().filter(|spool| !spool.is_empty()).map(Cursor::new).collect::<Result<Vec<_>>>()?;
+    let head = |cursor: &Cursor, index| cursor.key().map(|key| Reverse((prefix(key), key.to_vec(), index)));
+    let mut heads: BinaryHeap<_> = cursors.iter().enumerate().filter_map(|(i, cursor)| head(cursor, i)).collect();
+    while !heads.is_empty() {
+        // For each cursor: the place of its present batch among those that rows were picked from, and a row's size there.
+        let (mut batches, mut places, mut picked, mut bytes) = (Vec::new(), vec![None; cursors.len()], Vec::new(), 0);
+        while bytes < Batch::TARGET_BYTES
+            && let Some(mut least) = heads.peek_mut()
+        {
+            let (cursor, place) = (&mut cursors[least.0.2], &mut places[least.0.2]);
+            let (index, size) = *place.get_or_insert_with(|| {
+                batches.push(cursor.batch.clone());
+                (batches.len() as u32 - 1, cursor.batch.bytes() / cursor.batch.rows)
+            });
+            picked.push((index, cursor.row as u32));
+            bytes += size;
+            cursor.advance()?;
+            *place = place.filter(|_| cursor.row > 0);
+            match cursor.key() {
+                Some(key) => {
+                    least.0.0 = prefix(key);
+                    key.clone_into(&mut least.0.1);
+                }
+                None => drop(PeekMut::pop(least)),
+            }
+        }
+        sink(Batch::gather(&batches, &picked))?;
+    }
+    Ok(())
 }
 
 /// The first bytes of a key as a number that sorts as they do.
@@ -109,19 +151,8 @@ impl Spool {
         if filled.clone().count() <= 1 {
             return Ok(filled.next().cloned().unwrap_or_default());
         }
-        let mut cursors = filled.map(Cursor::new).collect::<Result<Vec<_>>>()?;
-        let head = |cursor: &Cursor, index| cursor.key().map(|key| Reverse((key.to_vec(), index)));
-        let mut heads: BinaryHeap<_> = cursors.iter().enumerate().filter_map(|(i, cursor)| head(cursor, i)).collect();
         let mut merged = SpoolWriter::default();
-        while let Some(mut least) = heads.peek_mut() {
-            let cursor = &mut cursors[least.0.1];
-            merged.push_from(&[cursor.row()])?;
-            cursor.advance()?;
-            match cursor.key() {
-                Some(key) => key.clone_into(&mut least.0.0),
-                None => drop(PeekMut::pop(least)),
-            }
-        }
+        merge_into(spools, &mut |batch| merged.push(batch))?;
         merged.finish()
     }
 
@@ -148,7 +179,7 @@ impl Spool {
 
 /// Walks the rows of a spool whose first column is the key.
 pub struct Cursor {
-    batches: Box<dyn Iterator<Item = Result<Batch>> + Send>,
+    batches: Batches,
     batch: Batch,
     row: usize,
 }

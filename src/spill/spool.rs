@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{BufReader, BufWriter, Seek, SeekFrom, Write};
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -16,12 +17,20 @@ const ALWAYS_IN_MEMORY: usize = 64 << 10;
 
 static IN_MEMORY: AtomicUsize = AtomicUsize::new(0);
 
+pub type Batches = Box<dyn Iterator<Item = Result<Batch>> + Send>;
+
+/// Some rows of the pages, perhaps with other columns. Slicing and viewing copy nothing.
 #[derive(Clone, Default)]
-pub struct Spool(Arc<Pages>);
+pub struct Spool {
+    pages: Arc<Pages>,
+    range: Range<usize>,
+    view: Option<Arc<dyn Fn(Batch) -> Batch + Send + Sync>>,
+}
 
 #[derive(Default)]
 struct Pages {
-    pages: Vec<Page>,
+    /// Each with the position of its first row.
+    pages: Vec<(usize, Page)>,
     /// Has no name, so it is gone with the process however that ends.
     file: Option<Mutex<File>>,
     rows: usize,
@@ -47,7 +56,7 @@ fn file_error(error: std::io::Error) -> Error {
 
 impl Spool {
     pub fn rows(&self) -> usize {
-        self.0.rows
+        self.range.len()
     }
 
     pub fn is_empty(&self) -> bool {
@@ -55,12 +64,32 @@ impl Spool {
     }
 
     pub fn batches(&self) -> impl Iterator<Item = Result<Batch>> + Send + use<> {
-        let spool = self.clone();
-        (0..self.0.pages.len()).map(move |index| spool.read(index).map_err(file_error))
+        let (spool, pages) = (self.clone(), &self.pages.pages);
+        let first = pages.partition_point(|(start, _)| *start <= self.range.start).saturating_sub(1);
+        let end = if self.is_empty() { first } else { pages.partition_point(|(start, _)| *start < self.range.end) };
+        (first..end).map(move |index| {
+            let (start, batch) = (spool.pages.pages[index].0, spool.read(index).map_err(file_error)?);
+            let batch = batch.slice(spool.range.start.saturating_sub(start)..batch.rows.min(spool.range.end - start));
+            Ok(if let Some(view) = &spool.view { view(batch) } else { batch })
+        })
+    }
+
+    /// The same rows, each batch of which is changed whenever it is read.
+    pub fn view(&self, change: impl Fn(Batch) -> Batch + Send + Sync + 'static) -> Self {
+        let view: Arc<dyn Fn(Batch) -> Batch + Send + Sync> = match self.view.clone() {
+            Some(earlier) => Arc::new(move |batch| change(earlier(batch))),
+            None => Arc::new(change),
+        };
+        Self { view: Some(view), ..self.clone() }
+    }
+
+    pub fn project(&self, columns: impl IntoIterator<Item = usize>) -> Self {
+        let columns = Vec::from_iter(columns);
+        self.view(move |batch| batch.project(columns.iter().copied()))
     }
 
     fn read(&self, index: usize) -> std::io::Result<Batch> {
-        match (&self.0.pages[index], &self.0.file) {
+        match (&self.pages.pages[index].1, &self.pages.file) {
             (Page::Memory(batch), _) => Ok(batch.clone()),
             (&Page::File { offset, rows, width }, Some(file)) => {
                 let mut file = file.lock();
@@ -104,20 +133,14 @@ impl Spool {
     }
 
     /// The rows at these positions.
-    pub fn slice(&self, rows: std::ops::Range<usize>) -> Result<Self> {
-        let mut start = 0;
-        let within = self.0.pages.iter().enumerate().filter_map(|(index, page)| {
-            let (Page::Memory(Batch { rows: length, .. }) | Page::File { rows: length, .. }) = page;
-            let part = rows.start.saturating_sub(start)..rows.end.saturating_sub(start).min(*length);
-            start += length;
-            (!part.is_empty()).then(|| Ok(self.read(index).map_err(file_error)?.slice(part)))
-        });
-        Self::collect(within)
+    pub fn slice(&self, rows: Range<usize>) -> Self {
+        let within = |position: usize| self.range.start.saturating_add(position).min(self.range.end);
+        Self { range: within(rows.start)..within(rows.end), ..self.clone() }
     }
 
     /// The rows in batches of this many.
     pub fn chunks(&self, size: usize) -> impl Iterator<Item = Result<Batch>> {
-        (0..self.rows()).step_by(size).map(move |start| self.slice(start..start + size)?.to_batch())
+        (0..self.rows()).step_by(size).map(move |start| self.slice(start..start + size).to_batch())
     }
 
     /// Visits the rows in order.
@@ -172,6 +195,7 @@ impl SpoolWriter {
 
     fn add_page(&mut self, batch: Batch) -> Result<()> {
         let bytes = batch.bytes();
+        let start = self.pages.rows;
         self.pages.rows += batch.rows;
         let fits = IN_MEMORY.load(Ordering::Relaxed) + bytes <= MEMORY_BUDGET;
         let page = if fits || self.pages.bytes_in_memory + bytes <= ALWAYS_IN_MEMORY {
@@ -181,7 +205,7 @@ impl SpoolWriter {
         } else {
             self.write_to_file(&batch).map_err(file_error)?
         };
-        self.pages.pages.push(page);
+        self.pages.pages.push((start, page));
         Ok(())
     }
 
@@ -199,6 +223,6 @@ impl SpoolWriter {
 
     pub fn finish(mut self) -> Result<Spool> {
         self.push(Batch::default())?;
-        Ok(Spool(Arc::new(self.pages)))
+        Ok(Spool { range: 0..self.pages.rows, pages: Arc::new(self.pages), view: None })
     }
 }

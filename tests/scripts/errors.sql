@@ -10,7 +10,7 @@ sync t@b to u;
 sync u to t@a map v = upper(vv);
 sync u to t@a with update when target.w > 1;
 sync u to t@a identified by v identified by v;
-sync u to t@a named n track changes;
+sync u to t@a track changes;
 sync u and t@a with delete;
 sync u to t@a with insert exit after 1.5 rows;
 update t@a set v = (select v from u);

@@ -13,7 +13,7 @@ use crate::backend::dialect::quote_text;
 use crate::backend::registry::missing_file;
 use crate::backend::{Access, Dialect, Driver, Environment, Link};
 use crate::model::{Cancel, Error, ErrorKind, Field, Result, TableName};
-use crate::spill::Spool;
+use crate::spill::{Batches, Spool};
 
 /// Past this, DuckDB spills to its temporary folder. `set memory_limit` changes it.
 const MEMORY_LIMIT: &str = "1GB";
@@ -84,7 +84,17 @@ impl Engine {
 
     /// Makes rows readable by SQL for as long as the result is kept. They must be of these DuckDB types.
     pub fn publish(&self, fields: Vec<Field>, rows: Spool) -> Published {
-        self.0.registry.publish(fields, rows)
+        self.0.registry.publish(fields, Some(rows.rows()), Arc::new(move || Ok(Box::new(rows.batches()))))
+    }
+
+    /// Likewise, for rows that are still coming.
+    pub(super) fn publish_once(&self, fields: Vec<Field>, batches: Batches) -> Published {
+        let batches = Mutex::new(Some(batches));
+        self.0.registry.publish(
+            fields,
+            None,
+            Arc::new(move || batches.lock().take().ok_or("these rows can be read only once")),
+        )
     }
 }
 

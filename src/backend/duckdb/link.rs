@@ -10,7 +10,7 @@ use crate::backend::{Access, Dialect, Link, Scan, Write};
 use crate::model::{
     Cancel, Column, Field, ForeignKey, Interrupter, Result, Scalar, Sink, Table, TableKind, TableName, Value,
 };
-use crate::spill::Spool;
+use crate::spill::{Batches, Spool};
 
 struct Entry {
     sql: String,
@@ -169,6 +169,10 @@ impl Link for DuckdbLink {
 
     fn write(&mut self, write: &Write, rows: &Spool) -> Result<usize> {
         write::write(self, write, rows)
+    }
+
+    fn load(&mut self, write: &Write, batches: Batches) -> Result<usize> {
+        write::load(self, write, batches)
     }
 
     fn insert_returning(&mut self, write: &Write, rows: &Spool, returned: &[usize]) -> Result<Spool> {

@@ -12,7 +12,9 @@ use parking_lot::Mutex;
 use super::{Duckdb, as_stored};
 use crate::backend::Dialect;
 use crate::model::{Batch, Column, Field, Number, Result, Type, Value};
-use crate::spill::Spool;
+use crate::spill::Batches;
+
+type Reader = Arc<dyn Fn() -> Result<Batches, &'static str> + Send + Sync>;
 
 /// The rows of one of DuckDB's vectors.
 const CHUNK_ROWS: usize = 2048;
@@ -20,17 +22,18 @@ const CHUNK_ROWS: usize = 2048;
 #[derive(Clone)]
 pub(super) struct Relation {
     fields: Arc<[Field]>,
-    rows: Spool,
+    count: Option<usize>,
+    read: Reader,
 }
 
 #[derive(Clone, Default)]
 pub(super) struct Registry(Arc<Mutex<HashMap<i64, Relation>>>);
 
 impl Registry {
-    pub fn publish(&self, fields: Vec<Field>, rows: Spool) -> Published {
+    pub fn publish(&self, fields: Vec<Field>, count: Option<usize>, read: Reader) -> Published {
         static NEXT: AtomicI64 = AtomicI64::new(0);
         let (number, fields) = (NEXT.fetch_add(1, Ordering::Relaxed), Arc::<[Field]>::from(fields));
-        self.0.lock().insert(number, Relation { fields: fields.clone(), rows });
+        self.0.lock().insert(number, Relation { fields: fields.clone(), count, read });
         Published { registry: self.clone(), number, fields }
     }
 }
@@ -79,7 +82,7 @@ pub(super) struct RowsFunction;
 
 pub(super) struct Progress {
     columns: Vec<usize>,
-    batches: Box<dyn Iterator<Item = Result<Batch>> + Send>,
+    batches: Batches,
     batch: Batch,
     row: usize,
 }
@@ -104,7 +107,7 @@ impl VTab for RowsFunction {
         for (i, field) in relation.fields.iter().enumerate() {
             bind.add_result_column(&format!("c{i}"), carrier(&field.ty));
         }
-        bind.set_cardinality(relation.rows.rows() as u64, true);
+        relation.count.into_iter().for_each(|count| bind.set_cardinality(count as u64, true));
         Ok(relation)
     }
 
@@ -112,12 +115,7 @@ impl VTab for RowsFunction {
         // SAFETY: `bind` returned this.
         let relation = unsafe { &*init.get_bind_data::<Relation>() };
         let columns = init.get_column_indices().into_iter().map(|i| i as usize).collect();
-        Ok(Mutex::new(Progress {
-            columns,
-            batches: Box::new(relation.rows.batches()),
-            batch: Batch::default(),
-            row: 0,
-        }))
+        Ok(Mutex::new(Progress { columns, batches: (relation.read)()?, batch: Batch::default(), row: 0 }))
     }
 
     fn func(info: &TableFunctionInfo<Self>, output: &mut DataChunkHandle) -> Result<(), Box<dyn Error>> {

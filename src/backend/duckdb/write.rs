@@ -1,19 +1,32 @@
 //! Writes to DuckDB with one statement over the published rows.
 
+use std::sync::{Arc, OnceLock};
+
 use super::dialect::field;
 use super::{Duckdb, DuckdbLink, Published, as_read, catalog};
 use crate::backend::{Dialect, Link, Write};
 use crate::model::{Batch, Column, Error, ErrorKind, Field, Operation, Result, Table, Type, Value, failure, json};
-use crate::spill::{Spool, SpoolWriter};
+use crate::spill::{Batches, Spool, SpoolWriter};
 
 /// The row's columns are named `v0`, `v1` and so on.
-fn publish(link: &DuckdbLink, write: &Write, rows: &Spool) -> Published {
-    let fields = write.fields().enumerate().map(|(i, field)| field.clone().named(format!("v{i}")));
-    link.engine.publish(fields.collect(), rows.clone())
+fn numbered_fields(write: &Write) -> Vec<Field> {
+    write.fields().enumerate().map(|(i, field)| field.clone().named(format!("v{i}"))).collect()
+}
+
+/// An error of the rows would come back from the engine as mere text, so it is kept aside.
+pub(super) fn load(link: &mut DuckdbLink, write: &Write, batches: Batches) -> Result<usize> {
+    let failure = Arc::new(OnceLock::new());
+    let noted = failure.clone();
+    let batches = batches.inspect(move |batch| _ = batch.as_ref().map_err(|error: &Error| noted.set(error.clone())));
+    let outcome = run(link, write, link.engine.publish_once(numbered_fields(write), Box::new(batches)));
+    failure.get().cloned().map_or(outcome, Err)
 }
 
 pub(super) fn write(link: &mut DuckdbLink, write: &Write, rows: &Spool) -> Result<usize> {
-    let published = publish(link, write, rows);
+    run(link, write, link.engine.publish(numbered_fields(write), rows.clone()))
+}
+
+fn run(link: &mut DuckdbLink, write: &Write, published: Published) -> Result<usize> {
     let (table, source) = (Duckdb.table(&write.table.name), published.sql());
     let name = |i: &usize| Duckdb.quote(&write.table.fields[*i].name);
     let matches = |(i, column): (usize, &usize)| {

@@ -23,7 +23,7 @@ impl Csv {
     }
 
     #[inline]
-    fn push_record(&self, records: &Records<impl Read>, columns: &mut [Column]) -> Result<()> {
+    fn push_record(&self, records: &Records<impl Read>, columns: &mut [Column], unescaped: &mut String) -> Result<()> {
         let (layout, null) = (&self.layout, self.source.options.null.as_deref());
         if records.fields.len() != layout.columns.len() {
             self.check_width(records)?;
@@ -47,7 +47,15 @@ impl Csv {
                 (Some(column), Quoting::None) if text.is_empty() || null == Some(text) => {
                     columns[*column].push(Value::Null)
                 }
-                (Some(column), Quoting::Escaped) => columns[*column].push(Value::Text(&text.replace("\"\"", "\""))),
+                (Some(column), Quoting::Escaped) => {
+                    unescaped.clear();
+                    // The quotes come in pairs, so every other piece is the nothing between the two.
+                    text.split('"')
+                        .step_by(2)
+                        .enumerate()
+                        .for_each(|(i, piece)| unescaped.extend([if i > 0 { "\"" } else { "" }, piece]));
+                    columns[*column].push(Value::Text(unescaped))
+                }
                 (Some(column), _) => columns[*column].push(Value::Text(text)),
             }
         }
@@ -157,7 +165,7 @@ impl Format for Csv {
         text.read_exact(&mut vec![0; self.layout.preamble.len() + self.layout.header_line.len()])
             .map_err(read_error)?;
         let mut records = Records::new(text, self.layout.delimiter, self.layout.first_line());
-        let mut batcher = Batcher::new(width + usize::from(originals));
+        let (mut batcher, mut unescaped) = (Batcher::new(width + usize::from(originals)), String::new());
         while records.advance()? {
             let is_blank =
                 |(range, quoting): &(_, _)| *quoting == Quoting::None && records.bytes(range).trim_ascii().is_empty();
@@ -168,7 +176,7 @@ impl Format for Csv {
             if self.is_header(&records) {
                 bail!("line {} repeats the header; the file may be several files in one", records.line);
             }
-            self.push_record(&records, &mut batcher.columns)?;
+            self.push_record(&records, &mut batcher.columns, &mut unescaped)?;
             if originals {
                 let original = Value::utf8(records.original()).ok_or_else(|| not_text(records.line))?;
                 batcher.columns[width].push(Value::Text(original.trim_end_matches(['\r', '\n'])));

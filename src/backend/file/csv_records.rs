@@ -34,6 +34,22 @@ pub(super) struct Records<R> {
     lines_in_record: usize,
 }
 
+/// Most fields are too short for a call of `memchr` to pay, so the first bytes are tried eight at a time.
+#[inline(always)]
+fn field_end(data: &[u8], mut at: usize, delimiter: u8) -> usize {
+    const ONES: u64 = u64::MAX / 255;
+    for word in data[at..].as_chunks().0.iter().take(3).map(|word| u64::from_le_bytes(*word)) {
+        let hits = [delimiter, b'\n', b'\r']
+            .map(|byte| word ^ (ONES * u64::from(byte)))
+            .map(|rest| rest.wrapping_sub(ONES) & !rest);
+        match (hits[0] | hits[1] | hits[2]) & (ONES << 7) {
+            0 => at += 8,
+            hits => return at + hits.trailing_zeros() as usize / 8,
+        }
+    }
+    memchr3(delimiter, b'\n', b'\r', &data[at..]).map_or(data.len(), |offset| at + offset)
+}
+
 impl<R: Read> Records<R> {
     pub fn new(input: R, delimiter: u8, first_line: usize) -> Self {
         let buffer = vec![0; BUFFER_BYTES];
@@ -132,7 +148,7 @@ impl<R: Read> Records<R> {
                 self.lines_in_record += memchr_iter(b'\n', &data[start..at]).count();
                 self.fields.push((start..at - 1, quoting));
             } else {
-                let end = memchr3(self.delimiter, b'\n', b'\r', &data[at..]).map_or(data.len(), |offset| at + offset);
+                let end = field_end(data, at, self.delimiter);
                 self.fields.push((at..end, Quoting::None));
                 at = end;
             }

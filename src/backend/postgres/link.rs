@@ -15,7 +15,7 @@ use crate::model::{
     Batcher, Cancel, Column, Field, ForeignKey, Interrupter, Result, Sink, Table, TableKind, TableName, Type, Value,
     failure,
 };
-use crate::spill::Spool;
+use crate::spill::{Batches, Spool};
 
 /// The signature, flags and extension length with which a binary `COPY` starts.
 pub(super) const COPY_HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
@@ -363,6 +363,14 @@ impl Link for PostgresLink {
 
     fn write(&mut self, write: &Write, rows: &Spool) -> Result<usize> {
         write::write(self, write, rows)
+    }
+
+    fn load(&mut self, write: &Write, batches: Batches) -> Result<usize> {
+        if write::can_copy(write) {
+            write::copy(self, write, batches)
+        } else {
+            write::write(self, write, &Spool::collect(batches)?)
+        }
     }
 
     fn insert_returning(&mut self, write: &Write, rows: &Spool, returned: &[usize]) -> Result<Spool> {

@@ -14,6 +14,9 @@ use crate::spill::{Spool, SpoolWriter};
 /// How much goes into the arrays of one statement.
 const STATEMENT_BYTES: usize = 8 << 20;
 
+/// Up to this many rows, the planner is left to its own choice.
+const PLANNED_ROWS: usize = 1000;
+
 /// The type of the array in which a column's values are sent, with the number of its element type.
 fn carrier(field: &Field) -> (Field, u32) {
     let (ty, name, oid) = match field.ty {
@@ -57,15 +60,10 @@ fn statement(write: &Write) -> String {
     };
     let name = |i: usize| Postgres.quote(&fields[i].name);
     let list = |items: &mut dyn Iterator<Item = String>| items.collect::<Vec<_>>().join(", ");
-    let source = format!(
-        "unnest({}) as s ({})",
-        list(&mut fields.iter().enumerate().map(|(i, field)| format!(
-            "${}::{}[]",
-            i + 1,
-            carrier(field).0.type_name()
-        ))),
-        list(&mut (0..fields.len()).map(|i| format!("v{i}")))
-    );
+    // In the select list, the arrays are not first copied into temporary tables.
+    let array =
+        |(i, field): (usize, &&Field)| format!("unnest(${}::{}[]) as v{i}", i + 1, carrier(field).0.type_name());
+    let source = format!("(select {}) as s", list(&mut fields.iter().enumerate().map(array)));
     let matches = |i| match write.table.address.is_empty() {
         // As text, so that NULL matches NULL and a hash join can still be used.
         true => format!("array[t.{}::text] = array[({})::text] collate \"C\"", name(i), value(i)),
@@ -105,20 +103,45 @@ fn run_in_parts(link: &mut PostgresLink, sql: &str, write: &Write, rows: &Spool,
     Ok(touched)
 }
 
-pub(super) fn write(link: &mut PostgresLink, write: &Write, rows: &Spool) -> Result<usize> {
+/// `COPY` passes rules by, and is refused by views and row security.
+pub(super) fn can_copy(write: &Write) -> bool {
     let has_binary_form = |field: &Field| match field.type_name().as_str() {
         "money" => false,
         native => !field.opaque && (field.ty != Type::Json || matches!(native, "json" | "jsonb")),
     };
-    // `COPY` passes rules by, and is refused by views and row security.
-    let is_plain = write.table.kind == TableKind::Table && !write.table.has_triggers;
-    if write.operation == Operation::Insert && is_plain && write.fields().all(has_binary_form) {
-        return copy(link, write, rows);
-    }
-    run_in_parts(link, &statement(write), write, rows, &mut |_| Ok(()))
+    write.operation == Operation::Insert
+        && write.table.kind == TableKind::Table
+        && !write.table.has_triggers
+        && write.fields().all(has_binary_form)
 }
 
-fn copy(link: &mut PostgresLink, write: &Write, rows: &Spool) -> Result<usize> {
+pub(super) fn write(link: &mut PostgresLink, write: &Write, rows: &Spool) -> Result<usize> {
+    if can_copy(write) {
+        return copy(link, write, rows.batches());
+    }
+    // The planner would scan the whole table for each part. It cannot know that the keys come in the index's order.
+    let is_by_index = rows.rows() > PLANNED_ROWS
+        && write.operation != Operation::Insert
+        && !write.table.address.is_empty()
+        && !write.table.has_triggers;
+    if is_by_index {
+        link.execute(
+            "set local enable_hashjoin = off; set local enable_mergejoin = off; set local enable_material = off",
+            &[],
+        )?;
+    }
+    let touched = run_in_parts(link, &statement(write), write, rows, &mut |_| Ok(()))?;
+    if is_by_index {
+        link.execute("set local enable_hashjoin to default; set local enable_mergejoin to default; set local enable_material to default", &[])?;
+    }
+    Ok(touched)
+}
+
+pub(super) fn copy(
+    link: &mut PostgresLink,
+    write: &Write,
+    mut batches: impl Iterator<Item = Result<Batch>>,
+) -> Result<usize> {
     let names = Postgres.names(write.table, write.columns);
     link.send(&format!("copy {} ({names}) from stdin (format binary)", Postgres.table(&write.table.name)))?;
     link.wire.flush()?;
@@ -133,7 +156,7 @@ fn copy(link: &mut PostgresLink, write: &Write, rows: &Spool) -> Result<usize> {
         }
     }
     let (fields, mut data): (Vec<_>, _) = (write.fields().collect(), BytesMut::from(COPY_HEADER));
-    let sent = rows.batches().try_for_each(|batch| {
+    let sent = batches.try_for_each(|batch| {
         let batch = batch?;
         link.cancel.check()?;
         for row in 0..batch.rows {

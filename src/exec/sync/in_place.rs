@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::leg::Leg;
 use crate::backend::duckdb::{Duckdb, as_read};
 use crate::backend::{Access, Dialect};
-use crate::diff::{Difference, key};
+use crate::diff::{Census, Difference, key};
 use crate::model::{Batch, Column, Family, Field, Result, Type, Value};
 use crate::plan::{Pairing, Plan, Uniqueness};
 use crate::spill::{Sorter, Spool};
@@ -19,7 +19,6 @@ const UNREAD: Value = Value::Numeric("unread");
 /// The source as the target's link can name it, if the leg can be paired in place.
 pub(super) fn relation(leg: &Leg) -> Option<String> {
     let (plan, sync, clauses) = (&leg.plan, &leg.plan.statement, &leg.plan.statement.clauses);
-    let is_same_type = |from: &Field, to: &Field| from.native == to.native && !to.opaque && to.ty != Type::Json;
     let reads_old_rows = sync.compare
         || sync.both_ways
         || clauses.ignore_null_values
@@ -33,18 +32,40 @@ pub(super) fn relation(leg: &Leg) -> Option<String> {
         || !(plan.target.uniques.is_empty() && plan.target.foreign_keys.is_empty());
     let is_plain = plan.pairing == Pairing::Key
         && plan.target_uniqueness == Uniqueness::Proven
-        && !(plan.probes || leg.transform.has_expressions() || clauses.ignore_null_keys)
+        && !plan.probes
         && (plan.added.is_empty() && plan.carried.is_empty() && plan.within.is_empty())
-        && [clauses.on_no_match, clauses.on_one_match, clauses.on_many_matches].iter().all(Option::is_none)
-        && plan.pairs.iter().all(|pair| is_same_type(pair.conversion.source(), pair.conversion.target()));
+        && [clauses.on_no_match, clauses.on_one_match, clauses.on_many_matches].iter().all(Option::is_none);
+    same_types(leg).filter(|_| is_plain && !reads_old_rows)
+}
+
+/// The source as the target's link can name it, if its values can go to the target as they are.
+pub(super) fn same_types(leg: &Leg) -> Option<String> {
+    let (plan, target) = (&leg.plan, leg.target.database());
+    let is_same_type = |from: &Field, to: &Field| from.native == to.native && !to.opaque && to.ty != Type::Json;
+    let is_copy = !(leg.transform.has_expressions() || plan.statement.clauses.ignore_null_keys)
+        && plan.pairs.iter().all(|pair| is_same_type(pair.conversion.source(), pair.conversion.target()))
+        && (plan.creates || plan.target_uniqueness == Uniqueness::Proven);
     let source = leg
         .source
         .database()
-        .filter(|source| source.transaction() != Some(Access::Write) || Arc::ptr_eq(source, leg.target.database()))?;
+        .filter(|source| source.transaction() != Some(Access::Write) || Arc::ptr_eq(source, target))?;
     let is_table = leg.source.scan([]).is_some() && source.is_shareable();
-    source.driver.relation(&leg.source.table.name).filter(|_| {
-        is_table && is_plain && !reads_old_rows && leg.target.database().dialect().family() == Family::Duckdb
-    })
+    source
+        .driver
+        .relation(&leg.source.table.name)
+        .filter(|_| is_table && is_copy && target.dialect().family() == Family::Duckdb)
+}
+
+/// Fills an empty target, whose own key refuses one that comes twice.
+pub(super) fn load(leg: &mut Leg, source: &str) -> Result<()> {
+    let (plan, mut link, table) = (&leg.plan, leg.target.database().link()?, Duckdb.table(&leg.plan.target.name));
+    let inserted = || plan.pairs.iter().filter(|pair| pair.inserted);
+    let columns = Duckdb.names(&plan.target, &inserted().map(|pair| pair.target).collect::<Vec<_>>());
+    let values: Vec<_> = inserted().map(|pair| Duckdb.quote(&pair.conversion.source().name)).collect();
+    link.execute(&format!("insert into {table} ({columns}) select {} from {source}", values.join(", ")), &[])?;
+    leg.tally.loaded =
+        link.fetch(&format!("select count(*) from {table}"), &[])?.get(0, 0).as_int().unwrap_or(0) as usize;
+    Ok(())
 }
 
 /// In a form whose equality and hash go by the exact value: not by a collation, and not by the halves of 128 bits.
@@ -129,7 +150,7 @@ pub(super) fn pair(leg: &mut Leg, source: &str) -> Result<Option<Difference>> {
 }
 
 fn repeats(sorted: &Spool) -> Result<bool> {
-    let mut keys = Sorter::default();
-    sorted.batches().try_for_each(|batch| keys.push(batch?.project([0])))?;
-    Ok(!keys.is_strictly_ascending())
+    let mut keys = Census::new(Vec::new());
+    sorted.batches().try_for_each(|batch| keys.count(&batch?))?;
+    Ok(keys.duplicate()?.is_some())
 }

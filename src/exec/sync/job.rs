@@ -53,6 +53,13 @@ pub(super) struct Job<'a> {
     pub queued: Vec<(Arc<Database>, TaskBatch)>,
 }
 
+#[derive(PartialEq)]
+enum Found {
+    Changes,
+    /// The source is still unread.
+    EmptyTarget,
+}
+
 pub fn run(cx: &mut Context, sync: &Sync) -> Result<Rows> {
     check_clauses(sync)?;
     let clauses = &sync.clauses;
@@ -74,7 +81,8 @@ pub fn run(cx: &mut Context, sync: &Sync) -> Result<Rows> {
     let fetching = std::mem::replace(&mut cx.fetching, Fetching { parallel, is_preview: sync.explain });
     cx.running.push(name.clone().unwrap_or_default());
     let outcome = cx.with_locals(locals, |cx| {
-        // Once more for a wrong presumption, and once for tables that had to be created outside the transaction.
+        let warnings = cx.warnings.len();
+        // Once more for a wrong presumption or a load that failed, and once for tables that had to be created outside the transaction.
         for attempt in 0.. {
             let (name, mandate, allowance) = (name.clone(), mandate.clone(), Allowance::new(allowed_errors));
             let mut job =
@@ -88,6 +96,7 @@ pub fn run(cx: &mut Context, sync: &Sync) -> Result<Rows> {
                 report::record(&mut job, outcome.as_ref().err());
                 return outcome.and_then(|rows| job.run_synchronous_tasks().map(|()| rows));
             }
+            job.cx.warnings.truncate(warnings);
         }
         unreachable!("the last attempt returns")
     });
@@ -186,6 +195,7 @@ impl Job<'_> {
             drop(legs);
             return self.one_way();
         }
+        let mut loads = false;
         for mut leg in legs {
             self.cx.warnings.append(&mut leg.plan.warnings);
             let outcome = self.find_changes(&mut leg).map_err(|error| {
@@ -196,21 +206,14 @@ impl Job<'_> {
                 }
             });
             self.legs.push(leg);
-            outcome?;
+            loads = outcome? == Found::EmptyTarget;
         }
-        let deletes = self.legs.iter().find(|leg| {
-            !leg.changes[Operation::Delete as usize].is_empty() && !leg.plan.statement.clauses.allow_empty_source
-        });
-        if let Some(leg) = deletes.filter(|_| !sync.compare && self.legs.iter().all(|leg| leg.tally.source_rows == 0)) {
-            return Err(empty_source(&leg.tally.label));
-        }
-        let legs = 0..self.legs.len();
-        self.check_limits()?;
-        if self.writes(&target) {
+        if loads {
+            self.load()?;
             self.transactions.end_reading();
-            self.forget_created(&target)?;
+        } else {
+            self.check_and_write(&target)?;
         }
-        self.write(&target, legs)?;
         if sync.clauses.once.as_ref().is_some_and(|once| once.on_repeat == OnRepeat::WarnAndProcess) {
             let mut legs = std::mem::take(&mut self.legs);
             legs.iter_mut().try_for_each(|leg| self.list_repeats(leg, "warned").map(drop))?;
@@ -260,16 +263,36 @@ impl Job<'_> {
         }]))
     }
 
-    fn find_changes(&mut self, leg: &mut Leg) -> Result<()> {
+    fn check_and_write(&mut self, target: &Located) -> Result<()> {
+        let deletes = self.legs.iter().find(|leg| {
+            !leg.changes[Operation::Delete as usize].is_empty() && !leg.plan.statement.clauses.allow_empty_source
+        });
+        if let Some(leg) =
+            deletes.filter(|_| !self.sync.compare && self.legs.iter().all(|leg| leg.tally.source_rows == 0))
+        {
+            return Err(empty_source(&leg.tally.label));
+        }
+        self.check_limits()?;
+        if self.writes(target) {
+            self.transactions.end_reading();
+            self.forget_created(target)?;
+        }
+        self.write(target, 0..self.legs.len())
+    }
+
+    fn find_changes(&mut self, leg: &mut Leg) -> Result<Found> {
         if self.remembers() {
             self.recall(leg)?;
         }
         self.sync.clauses.track_changes.map(|_| self.watch(leg)).transpose()?;
+        if self.loads(leg)? {
+            return Ok(Found::EmptyTarget);
+        }
         let difference = self.pair(leg)?;
         leg.narrowed.iter().for_each(|narrowed| narrowed.complete(&mut leg.tally));
         leg.watching.iter_mut().for_each(|watching| watching.difference = difference.clone());
         self.apply_rules(leg, difference)?;
-        self.check_repeats(leg)
+        self.check_repeats(leg).map(|()| Found::Changes)
     }
 
     /// A leg for each table of `*`, parents first.

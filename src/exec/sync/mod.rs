@@ -13,6 +13,7 @@ mod images;
 mod in_place;
 mod job;
 mod leg;
+mod load;
 mod logic;
 mod memory;
 mod normalizer;

@@ -1,7 +1,7 @@
 //! Reads both sides at once, each on a thread of its own, and pairs their rows.
 
 use std::sync::Arc;
-use std::sync::mpsc::sync_channel;
+use std::sync::mpsc::{IntoIter, sync_channel};
 use std::thread::Scope;
 
 use super::job::Job;
@@ -16,13 +16,13 @@ use crate::spill::{Sorter, Spool};
 use crate::syntax::ast::OnMatch;
 
 /// How far a reader may be ahead.
-const BATCHES_AHEAD: usize = 20;
+const BATCHES_AHEAD: usize = 12;
 
 /// The batches that `read` makes on another thread, ending in its error if it has one.
 pub(super) fn stream<'scope>(
     scope: &'scope Scope<'scope, '_>,
     read: impl FnOnce(Sink) -> Result<()> + Send + 'scope,
-) -> impl Iterator<Item = Result<Batch>> {
+) -> IntoIter<Result<Batch>> {
     let (sender, receiver) = sync_channel(BATCHES_AHEAD);
     scope.spawn(move || {
         // The receiver is gone only when the statement has failed already.

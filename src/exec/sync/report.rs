@@ -17,7 +17,7 @@ use crate::syntax::mask_secrets;
 
 fn counts(leg: &Leg) -> [usize; 7] {
     let ([inserted, updated, deleted], tally) = (leg.changes.each_ref().map(Spool::rows), &leg.tally);
-    [inserted, updated, deleted, tally.unchanged, tally.skipped, tally.deferred, tally.rejected]
+    [inserted + tally.loaded, updated, deleted, tally.unchanged, tally.skipped, tally.deferred, tally.rejected]
 }
 
 pub fn status(counts: [usize; 7]) -> &'static str {
@@ -192,7 +192,11 @@ pub(super) fn explain(job: &mut Job, legs: &mut [Leg]) -> Result<Rows> {
         let scan = OldRows { plan, database, table: leg.existing.as_ref(), cancel: job.cx.cancel() }.scan(None);
         let in_place =
             in_place::relation(leg).map(|_| "in place: a join in DuckDB returns only the rows that differ".into());
-        let strategy = in_place.unwrap_or_else(|| plan.strategy());
+        let strategy = match (job.may_load(leg), in_place.unwrap_or_else(|| plan.strategy())) {
+            (true, _) if plan.creates => "load: rows are written while the source is read".into(),
+            (true, other) => format!("load while reading if the target is empty; else {other}"),
+            (false, other) => other,
+        };
         let mut own = vec![("source", leg.source.request(&leg.transform.reads(plan)))];
         own.extend(leg.source.reads.iter().map(|read| ("read", read.clone())));
         own.push((

@@ -71,11 +71,18 @@ fn sift(rows: &Spool, mut keep: impl FnMut(&Batch, usize) -> Result<bool>) -> Re
     })
 }
 
-fn inserts(plan: &Plan, rows: &Spool, tally: &mut Tally) -> Result<Spool> {
+/// Whether `admits` lets every row of an action go ahead.
+fn admits_all(plan: &Plan, operation: Operation, tally: &Tally) -> bool {
     let clauses = &plan.statement.clauses;
-    let has_flags =
-        clauses.filter.is_some() || clauses.deleted_when.is_some() || tally.allowance.limit > 0 || !plan.has(Update);
-    if plan.has(Insert) && !has_flags && clauses.on_no_match.is_none() {
+    let has_flags = clauses.filter.is_some() || clauses.deleted_when.is_some() || tally.allowance.limit > 0;
+    plan.has(Insert)
+        && plan.has(Update)
+        && !has_flags
+        && if operation == Insert { clauses.on_no_match } else { clauses.on_one_match }.is_none()
+}
+
+fn inserts(plan: &Plan, rows: &Spool, tally: &mut Tally) -> Result<Spool> {
+    if admits_all(plan, Insert, tally) {
         Ok(rows.clone())
     } else {
         sift(rows, |batch, row| admits(plan, Insert, batch, row, tally))
@@ -85,6 +92,9 @@ fn inserts(plan: &Plan, rows: &Spool, tally: &mut Tally) -> Result<Spool> {
 /// The updates, and the deletes that tombstones ask for.
 fn updates(plan: &Plan, rows: &Spool, tally: &mut Tally) -> Result<(Spool, Spool)> {
     let ignores_nulls = plan.statement.clauses.ignore_null_values;
+    if admits_all(plan, Update, tally) && !ignores_nulls {
+        return Ok((rows.clone(), Spool::default()));
+    }
     let (lenient, mut tombstones) = (plan.comparison(true), SpoolWriter::default());
     let updates = rows.map(|mut batch| {
         let (old, mut kept) = (batch.project(plan.new_width()..batch.columns.len()), Vec::new());
@@ -118,12 +128,13 @@ fn deletes(plan: &Plan, missing: &Spool, tombstones: Spool, tally: &mut Tally) -
         if source_is_whole && tally.source_rows == 0 && !missing.is_empty() && !clauses.allow_empty_source {
             return Err(empty_source(&tally.label));
         }
-        rows = missing.map(|old| {
-            let mut new = Batch::nulls(plan.new_width(), old.rows);
-            let shared = if plan.pairing == Pairing::Partner { Vec::new() } else { plan.key_places() };
-            shared.into_iter().chain([0]).for_each(|place| new.columns[place] = old.columns[place].clone());
-            Ok(new.beside(&old))
-        })?;
+        let (width, shared) =
+            (plan.new_width(), if plan.pairing == Pairing::Partner { Vec::new() } else { plan.key_places() });
+        rows = missing.view(move |old| {
+            let mut new = Batch::nulls(width, old.rows);
+            shared.iter().chain(&[0]).for_each(|place| new.columns[*place] = old.columns[*place].clone());
+            new.beside(&old)
+        });
     }
     if let Some((mark, place)) = plan.mark.as_ref().and_then(|mark| Some((mark, plan.old_place(mark.column)?))) {
         rows = rows.filter(|batch, row, _| !is_marked(&batch.columns[place], row, mark.constant.as_ref()))?;

@@ -32,6 +32,8 @@ pub(super) struct Tally {
     pub allowance: Allowance,
     pub source_rows: usize,
     pub target_rows: usize,
+    /// Inserted rows that were not kept as changes.
+    pub loaded: usize,
     pub unchanged: usize,
     pub skipped: usize,
     pub deferred: usize,

@@ -162,10 +162,8 @@ impl Job<'_> {
 fn refuse_changes(leg: &Leg, name: &str) -> Result<()> {
     let count: usize = leg.changes.iter().map(Spool::rows).sum();
     let Some(rows) = leg.changes.iter().find(|rows| !rows.is_empty()) else { return Ok(()) };
-    let (first, more) = (
-        rows.slice(0..1)?.to_batch()?,
-        if count > 1 { format!(", as were {} more", count - 1) } else { String::new() },
-    );
+    let (first, more) =
+        (rows.slice(0..1).to_batch()?, if count > 1 { format!(", as were {} more", count - 1) } else { String::new() });
     Err(failure!(
         "{}: the row {} was changed since that run{more}; nothing was undone",
         leg.tally.label,

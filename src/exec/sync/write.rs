@@ -112,9 +112,18 @@ impl Hooks for JobHooks<'_> {
     }
 }
 
+impl Leg {
+    /// After inserts. `table` is the target as it now is.
+    pub(super) fn advance_sequences(&self, table: &Table) -> Result<()> {
+        let mut numbered =
+            self.plan.written(Operation::Insert).into_iter().filter(|(column, _)| table.fields[*column].automatic);
+        numbered.try_for_each(|(column, _)| self.target.database().link()?.advance_sequence(table, column))
+    }
+}
+
 impl Job<'_> {
     /// Returns each target as it now is.
-    fn define_targets(&mut self, target: &Located, range: Range<usize>) -> Result<Vec<Table>> {
+    pub(super) fn define_targets(&mut self, target: &Located, range: Range<usize>) -> Result<Vec<Table>> {
         let (database, dialect, legs) = (target.database(), target.database().dialect(), &self.legs[range]);
         self.transactions.begin(database, Access::Write)?;
         let is_changed = |leg: &Leg| leg.plan.creates || !leg.plan.added.is_empty();
@@ -237,12 +246,7 @@ impl Job<'_> {
             (leg.changes, leg.inserted) = (made, inserted.next().unwrap_or_default());
             deferred.iter().try_for_each(|rows| leg.tally.defer(&leg.plan, rows))?;
             if let Some(table) = targets.get(index).filter(|_| !leg.changes[Operation::Insert as usize].is_empty()) {
-                let numbered = leg
-                    .plan
-                    .written(Operation::Insert)
-                    .into_iter()
-                    .filter(|(column, _)| table.fields[*column].automatic);
-                numbered.into_iter().try_for_each(|(column, _)| database.link()?.advance_sequence(table, column))?;
+                leg.advance_sequences(table)?;
             }
         }
         Ok(())

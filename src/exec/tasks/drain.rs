@@ -170,7 +170,7 @@ impl Drain {
 
     /// Runs a task unless it has to wait, and notes in it when to try again.
     fn attempt(&mut self, cx: &mut Context, open: &Open, task: &mut Retry) -> Result<Option<Result<()>>> {
-        let (images, columns) = (open.images.slice(open.batch.rows_from(task.first_row))?, &open.batch.layout.key);
+        let (images, columns) = (open.images.slice(open.batch.rows_from(task.first_row)), &open.batch.layout.key);
         let keys =
             images.to_vec(|batch, row| Ok(key::of(columns.iter().map(|i| Image::new(batch, row).latest(*i)))))?;
         if !self.is_due(task) || keys.iter().any(|key| self.blocked.contains(key)) {
@@ -187,7 +187,7 @@ impl Drain {
             return Ok(Some(Ok(())));
         };
         cx.cancel().check()?;
-        let first = images.slice(0..1)?.to_batch()?;
+        let first = images.slice(0..1).to_batch()?;
         let key =
             describe_key(columns.iter().map(|i| (open.fields[*i].name.as_str(), Image::new(&first, 0).latest(*i))));
         let more = if keys.len() > 1 { format!(" and {} more", keys.len() - 1) } else { String::new() };
