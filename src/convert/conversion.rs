@@ -122,7 +122,12 @@ impl Conversion {
         if self.is_copy() || self.is_already_done(column) {
             return column.clone();
         }
-        let heap = if matches!(self.to.ty, Type::Text(_)) { column.heap_bytes() } else { 0 };
+        let is_spelled = self.to.ty.is_moment() && matches!(self.to.storage, Storage::Sqlite { .. });
+        let heap = if matches!(self.to.ty, Type::Text(_)) {
+            column.heap_bytes()
+        } else {
+            usize::from(is_spelled) * 23 * column.len()
+        };
         let mut converted = Column::with_capacity(column.len(), heap);
         let (mut typed, mut stored) = (Scratch::default(), String::new());
         for row in 0..column.len() {
@@ -162,11 +167,17 @@ impl Conversion {
 
     /// Looking is cheaper than copying, and most loosely typed columns hold just what they declare.
     fn is_already_done(&self, column: &Column) -> bool {
-        let all = |fits: fn(Value) -> bool| column.iter().all(|value| value.is_null() || fits(value));
+        let (has_ints, has_texts) = (|| column.holds_only(Value::Int(0)), || column.holds_only(Value::Text("")));
         match (&self.to.ty, &self.to.storage) {
-            (&Type::BIGINT, _) => all(|value| matches!(value, Value::Int(_))),
-            (&Type::TEXT, Storage::Postgres) => all(|value| matches!(value, Value::Text(text) if !has_nul(text))),
-            (&Type::TEXT, _) => all(|value| matches!(value, Value::Text(_))),
+            (&Type::BIGINT, _) => has_ints(),
+            (&Type::Int { bits: 32, signed: true }, _) => {
+                has_ints() && column.iter().all(|value| value.as_int().is_none_or(|n| i32::try_from(n).is_ok()))
+            }
+            (Type::Double, Storage::Postgres | Storage::Typed) => column.holds_only(Value::Double(0.0)),
+            (&Type::TEXT, Storage::Postgres) => {
+                has_texts() && column.iter().all(|value| !value.as_text().is_some_and(has_nul))
+            }
+            (&Type::TEXT, _) => has_texts(),
             _ => false,
         }
     }

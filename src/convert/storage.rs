@@ -131,7 +131,11 @@ fn in_sqlite<'a>(value: Value<'a>, affinity: Affinity, strict: bool, out: &'a mu
             }
         }
         Value::Text(text) | Value::Json(text) => Ok(Value::Text(text)),
-        Value::Date(_) | Value::Time(_) | Value::Timestamp(_) => Ok(as_text(value, out)),
+        Value::Date(_) | Value::Time(_) | Value::Timestamp(_) => {
+            out.clear();
+            let _ = time::write(out, value);
+            Ok(Value::Text(out))
+        }
     }
 }
 

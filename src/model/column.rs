@@ -166,6 +166,12 @@ impl Column {
         self.are_null(0..self.len())
     }
 
+    /// Whether every cell is NULL or of the kind of `sample`.
+    pub fn holds_only(&self, sample: Value) -> bool {
+        let (kind, _) = Self::default().encode(sample);
+        self.tags.iter().fold(true, |all, tag| all & (*tag == kind || *tag == NULL))
+    }
+
     pub fn are_null(&self, rows: Range<usize>) -> bool {
         self.tags[rows].iter().fold(NULL, |all, tag| all | tag) == NULL
     }

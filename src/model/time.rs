@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use super::Value;
+
 pub const SECOND: i64 = 1_000_000;
 pub const DAY: i64 = 86_400 * SECOND;
 /// The timestamp `infinity`; its negation is `-infinity`.
@@ -28,6 +30,7 @@ pub fn days_of(year: i64, month: i64, day: i64) -> Option<i32> {
 }
 
 /// Year, month and day.
+#[inline]
 pub fn civil(days: i64) -> (i64, i64, i64) {
     let second = days.rem_euclid(DAYS_PER_CYCLE) * (DAY / SECOND);
     let date = jiff::tz::Offset::UTC.to_datetime(jiff::Timestamp::constant(second, 0));
@@ -44,20 +47,21 @@ pub fn local_now() -> i64 {
     now.timestamp().as_microsecond() + i64::from(now.offset().seconds()) * SECOND
 }
 
-fn write_infinity(f: &mut fmt::Formatter, positive: bool) -> fmt::Result {
+fn write_infinity(f: &mut impl fmt::Write, positive: bool) -> fmt::Result {
     f.write_str(if positive { "infinity" } else { "-infinity" })
 }
 
 #[inline(always)]
-fn write_ascii(f: &mut fmt::Formatter, bytes: &[u8]) -> fmt::Result {
-    f.write_str(super::Value::utf8(bytes).ok_or(fmt::Error)?)
+fn write_ascii(f: &mut impl fmt::Write, bytes: &[u8]) -> fmt::Result {
+    f.write_str(Value::utf8(bytes).ok_or(fmt::Error)?)
 }
 
 fn two_digits(n: i64) -> [u8; 2] {
     [b'0' + (n / 10) as u8, b'0' + (n % 10) as u8]
 }
 
-fn write_moment(f: &mut fmt::Formatter, days: i64, time: Option<i64>) -> fmt::Result {
+#[inline(always)]
+fn write_moment(f: &mut impl fmt::Write, days: i64, time: Option<i64>) -> fmt::Result {
     let (year, month, day) = civil(days);
     let shown = if year > 0 { year } else { 1 - year };
     if shown > 9999 {
@@ -72,14 +76,16 @@ fn write_moment(f: &mut fmt::Formatter, days: i64, time: Option<i64>) -> fmt::Re
     if year > 0 { Ok(()) } else { f.write_str(" BC") }
 }
 
-pub(super) fn write_date(f: &mut fmt::Formatter, days: i32) -> fmt::Result {
+#[inline(always)]
+fn write_date(f: &mut impl fmt::Write, days: i32) -> fmt::Result {
     if days.unsigned_abs() >= DATE_INFINITY.unsigned_abs() {
         return write_infinity(f, days > 0);
     }
     write_moment(f, days.into(), None)
 }
 
-pub(super) fn write_timestamp(f: &mut fmt::Formatter, micros: i64) -> fmt::Result {
+#[inline(always)]
+fn write_timestamp(f: &mut impl fmt::Write, micros: i64) -> fmt::Result {
     if micros.unsigned_abs() >= INFINITY.unsigned_abs() {
         return write_infinity(f, micros > 0);
     }
@@ -87,7 +93,8 @@ pub(super) fn write_timestamp(f: &mut fmt::Formatter, micros: i64) -> fmt::Resul
 }
 
 /// MySQL's times are durations too: negative, or longer than a day.
-pub(super) fn write_time(f: &mut fmt::Formatter, micros: i64) -> fmt::Result {
+#[inline(always)]
+fn write_time(f: &mut impl fmt::Write, micros: i64) -> fmt::Result {
     let (seconds, fraction) = ((micros / SECOND).abs(), (micros % SECOND).abs());
     if micros < 0 {
         f.write_str("-")?;
@@ -98,6 +105,17 @@ pub(super) fn write_time(f: &mut fmt::Formatter, micros: i64) -> fmt::Result {
     let [[a, b], [c, d], [e, g]] = [seconds / 3600 % 100, seconds / 60 % 60, seconds % 60].map(two_digits);
     write_ascii(f, &[a, b, b':', c, d, b':', e, g])?;
     if fraction == 0 { Ok(()) } else { write!(f, ".{fraction:06}") }
+}
+
+/// Writes a date, a time or a timestamp, and nothing for any other value.
+#[inline]
+pub fn write(f: &mut impl fmt::Write, value: Value) -> fmt::Result {
+    match value {
+        Value::Date(days) => write_date(f, days),
+        Value::Time(micros) => write_time(f, micros),
+        Value::Timestamp(micros) => write_timestamp(f, micros),
+        _ => Ok(()),
+    }
 }
 
 /// A time as it was written, before it is rounded to a column's precision.

@@ -130,9 +130,7 @@ impl fmt::Display for Value<'_> {
             Self::Double(x) => write!(f, "{x:?}"),
             Self::Numeric(text) | Self::Text(text) | Self::Json(text) => f.write_str(text),
             Self::Bytes(bytes) => f.write_str(&hex::encode(bytes)),
-            Self::Date(days) => time::write_date(f, days),
-            Self::Time(micros) => time::write_time(f, micros),
-            Self::Timestamp(micros) => time::write_timestamp(f, micros),
+            Self::Date(_) | Self::Time(_) | Self::Timestamp(_) => time::write(f, *self),
         }
     }
 }

@@ -61,3 +61,43 @@ fn a_type_that_proves_wrong_late_in_a_column_is_settled_again() {
     assert_eq!(bench.settles("sync t@a to u map v = v || '!'"), [5001, 0, 0]);
     assert_eq!(bench.rows("select v from u where id >= 4999 order by id"), "1!; seven!");
 }
+
+/// A table is read from its pages, and a query by SQLite itself.
+#[test]
+fn sqlite_pages_give_what_sqlite_gives() {
+    for settings in
+        ["page_size = 512", "page_size = 65536; pragma journal_mode = wal", "auto_vacuum = full", "encoding = 'UTF-16'"]
+    {
+        let mut bench = Bench::new(&[Backend::Sqlite, Backend::Sqlite]);
+        bench.run(&format!(
+            "execute $$ pragma {settings}; create table t (a, id integer primary key, r real, long text, b blob);
+            with recursive n (i) as (select -70 union all select i + 1 from n where i < 1500)
+            insert into t select case i % 3 when 0 then (1 << abs(i) % 64) - i % 2 when 1 then -(1 << abs(i) % 63) - i % 2 else i / 7.0 end,
+                i * 6000000000000000, i / 2.0, nullif(printf('%.*c', i % 1100, 'é'), ''), zeroblob(iif(i % 400, i % 5, 70000)) from n;
+            delete from t where id % 7 = 0; alter table t add c real default 3; alter table t add d; update t set d = 1 where r < 0;
+            create table u (k integer primary key desc, v); insert into u values (5, 'a'), (2, null) $$ on a"
+        ));
+        for (table, key) in [("t", "id"), ("u", "k")] {
+            let by_query = format!("sync native@a($$ select * from {table} $$) to {table}@b {ALL} identified by {key}");
+            bench.settles(&by_query);
+            assert_eq!(bench.sync(&format!("sync {table}@a to {table}@b {ALL}")), [0; 3], "{settings}");
+        }
+    }
+}
+
+#[test]
+fn a_damaged_sqlite_file_is_an_error() {
+    let (mut bench, mut random, mut errors) = (Bench::new(&[]), fastrand::Rng::with_seed(1), 0);
+    let (path, copy) = (bench.path("a.db"), bench.path("b.db"));
+    let attach = format!("attach '{}' as a; attach '{}' as b", path.display(), copy.display());
+    bench.run(&format!("{attach}; sync (select range as id, repeat('x', range * 9) as v from range(600)) to t@a identified by id; sync t@a to t@b"));
+    let whole = std::fs::read(&path).unwrap();
+    for _ in 0..100 {
+        let mut bytes = whole.clone();
+        (0..4).for_each(|_| bytes[4096 * random.usize(1..whole.len() / 4096) + random.usize(..16)] = random.u8(..));
+        std::fs::write(&path, bytes).unwrap();
+        errors +=
+            usize::from(bench.session.execute(&format!("detach a; detach b; {attach}; compare t@a to t@b")).is_err());
+    }
+    assert!(errors > 50, "{errors}");
+}

@@ -4,6 +4,7 @@ mod catalog;
 mod dialect;
 mod link;
 mod lock_file;
+mod pages;
 mod read;
 mod tracking;
 mod write;

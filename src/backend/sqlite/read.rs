@@ -1,6 +1,6 @@
 //! Reads rows from SQLite.
 //!
-//! A table is read through an aggregate function that is handed each row: that spares the return from
+//! A scan that cannot be read from the table's pages goes through an aggregate function that is handed each row: that spares the return from
 //! `sqlite3_step` for every row and the checks of `sqlite3_column_*` for every value.
 
 use std::ffi::{c_int, c_void};
@@ -12,6 +12,7 @@ use rusqlite::{Connection, Statement, ffi};
 
 use super::dialect::Sqlite;
 use super::link::SqliteLink;
+use super::pages::TableReader;
 use crate::backend::{Link, Scan};
 use crate::model::{Batcher, Error, Result, Sink, Value, failure};
 
@@ -101,13 +102,16 @@ impl Collector<'_> {
 }
 
 #[cold]
-fn not_utf8(column: &str, bytes: &[u8]) -> Error {
+pub(super) fn not_utf8(column: &str, bytes: &[u8]) -> Error {
     let shown = Value::Text(&String::from_utf8_lossy(bytes)).quoted();
     failure!("column \"{column}\" holds text that is not UTF-8: {shown}")
         .with_hint("read it as bytes: native@…($$ select cast(… as blob) … $$)")
 }
 
 pub(super) fn scan(link: &mut SqliteLink, scan: &Scan, sink: Sink) -> Result<()> {
+    if let Some(reader) = TableReader::new(&link.connection, scan)? {
+        return reader.read(&link.cancel, sink);
+    }
     // With its table's name in front, a column that was dropped is an error and not a string.
     let table = crate::backend::Dialect::quote(&Sqlite, &scan.table.name.name);
     let select = scan.sql(&Sqlite, |i, _, column| format!("{table}.{column} as c{i}"));

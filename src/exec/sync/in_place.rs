@@ -7,7 +7,8 @@ use std::sync::Arc;
 
 use super::leg::Leg;
 use crate::backend::duckdb::{Duckdb, as_read};
-use crate::backend::{Access, Dialect};
+use crate::backend::{Access, Dialect, Link};
+use crate::convert::Conversion;
 use crate::diff::{Census, Difference, key};
 use crate::model::{Batch, Column, Family, Field, Result, Type, Value};
 use crate::plan::{Pairing, Plan, Uniqueness};
@@ -112,6 +113,27 @@ fn query(plan: &Plan, source: &str) -> (String, Vec<Field>) {
     (sql, new.into_iter().chain([&flag]).chain(old).chain([&flag]).cloned().collect())
 }
 
+/// Whether the sides have the same rows: in all, or in the first of them. Adding up hashes needs no join.
+fn have_same_sums(link: &mut dyn Link, plan: &Plan, source: &str, limit: &str) -> Result<bool> {
+    let (seed, keys) = (fastrand::i64(0..), plan.key_places());
+    let sum = |relation: &str, field: fn(&Conversion) -> &Field| {
+        let pairs = plan.pairs.iter().zip(1..).filter(|(pair, place)| pair.compared || keys.contains(place));
+        let values: String = pairs.map(|(pair, _)| format!(", {}", exact(field(&pair.conversion), "r"))).collect();
+        format!("(select sum(hash(hash({seed}{values}))) from (from {relation} {limit}) r)")
+    };
+    let sql = format!(
+        "select {} = {}",
+        sum(source, Conversion::source),
+        sum(&Duckdb.table(&plan.target.name), Conversion::target)
+    );
+    let mut is_same = false;
+    link.query_as(&sql, &[], &[Field::new("", Type::Bool)], &mut |batch| {
+        is_same = batch.get(0, 0).is_true();
+        Ok(())
+    })?;
+    Ok(is_same)
+}
+
 /// None if the source has a key twice, which the general pairing then reports.
 pub(super) fn pair(leg: &mut Leg, source: &str) -> Result<Option<Difference>> {
     let (plan, mut link) = (&leg.plan, leg.target.database().link()?);
@@ -122,6 +144,14 @@ pub(super) fn pair(leg: &mut Leg, source: &str) -> Result<Option<Difference>> {
     let [source_rows, target_rows] = [0, 1].map(|column| counts.get(0, column).as_int().unwrap_or(0) as usize);
     if target_rows == 0 {
         return Ok(None);
+    }
+    // The first rows say cheaply whether it is worth a try.
+    if source_rows == target_rows
+        && have_same_sums(&mut *link, plan, source, "limit 2048")?
+        && have_same_sums(&mut *link, plan, source, "")?
+    {
+        (leg.tally.source_rows, leg.tally.target_rows) = (source_rows, target_rows);
+        return Ok(Some(Difference { equal: target_rows, ..Difference::default() }));
     }
     let ((sql, fields), width, key_places) = (query(plan, source), plan.pairs.len(), plan.key_places());
     let key_columns: Vec<_> = key_places.iter().map(|place| place - 1).collect();
