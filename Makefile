@@ -42,4 +42,5 @@ bench: build
 	bench/race clauses --syncql target/release/syncql
 	bench/race state --syncql target/release/syncql
 	bench/race repeat --syncql target/release/syncql
+	bench/race interfaces --syncql target/release/syncql
 	bench/race unattended --syncql target/release/syncql

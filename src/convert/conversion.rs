@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::{arrays, numbers, storage, texts, times};
+use crate::model::time::DAY;
 use crate::model::{Affinity, Column, Error, ErrorKind, Field, Length, Notation, Storage, Type, Value};
 
 /// Why a value does not fit, worded to follow the value.
@@ -136,8 +137,8 @@ impl Conversion {
                 converted.push(Value::Null);
                 continue;
             }
-            match self.fit(value, &mut typed).and_then(|fitted| storage::fit(self, value, fitted, &mut stored)) {
-                Ok(fitted) => converted.push(fitted),
+            match self.push(value, &mut typed, &mut stored, &mut converted) {
+                Ok(()) => {}
                 Err(_) if matches!(self.mode, Mode::RoundOrKeep | Mode::ExactOrKeep) => {
                     converted.push(storage::keep(self, value, &mut stored));
                 }
@@ -182,7 +183,45 @@ impl Conversion {
         }
     }
 
+    /// Each common case stores its own result: values that met after the match would go through memory, at twice the cost.
     #[inline(always)]
+    fn push(
+        &self,
+        value: Value,
+        scratch: &mut Scratch,
+        stored: &mut String,
+        to: &mut Column,
+    ) -> Result<(), Box<Misfit>> {
+        macro_rules! store {
+            ($fitted:expr) => {
+                to.push(storage::fit(self, value, $fitted, stored)?)
+            };
+        }
+        match self.to.ty {
+            Type::Int { bits, signed } if let Some(n) = numbers::quick_int(self, value, bits, signed) => {
+                store!(Value::Int(n))
+            }
+            Type::Decimal { precision, scale: scale @ 1..=18 }
+                if let Some(units) = numbers::quick_decimal(self, value, precision, scale as u8) =>
+            {
+                store!(Value::Decimal(units, scale as u8))
+            }
+            Type::Double if let Some(x) = numbers::quick_double(self, value) => store!(Value::Double(x)),
+            Type::Bool if let Some(flag) = texts::quick_bool(value) => store!(Value::Bool(flag)),
+            Type::Date
+                if let Some(micros) = times::quick_moment(self, value)
+                    && micros % DAY == 0 =>
+            {
+                store!(Value::Date((micros / DAY) as i32))
+            }
+            Type::Timestamp(_) | Type::Instant(_) if let Some(micros) = times::quick_moment(self, value) => {
+                store!(Value::Timestamp(micros))
+            }
+            _ => store!(self.fit(value, scratch)?),
+        }
+        Ok(())
+    }
+
     fn fit<'a>(&'a self, value: Value<'a>, scratch: &'a mut Scratch) -> Fitted<'a> {
         match &self.to.ty {
             Type::Any => Ok(value),

@@ -17,31 +17,36 @@ enum Read {
     Special(f64),
 }
 
+/// The digits and the scale of a number that is short and leaves no doubt.
 #[inline(always)]
-fn read(conversion: &Conversion, value: Value) -> Result<Read, Box<Misfit>> {
+fn read_short(conversion: &Conversion, value: Value) -> Option<(i64, u8)> {
     match value {
-        Value::Int(n) => Ok(Read::Short(n, 0)),
-        Value::Decimal(units, scale) => Ok(Read::Short(units, scale)),
-        Value::Bool(flag) => Ok(Read::Short(flag.into(), 0)),
-        Value::Text(text) => match (Number::parse_short(text.as_bytes()), conversion.notation()) {
-            (Some((units, scale)), notation) if scale != 3 || notation.is_none_or(Notation::has_point) => {
-                Ok(Read::Short(units, scale))
-            }
-            (_, None) => read_text(text.trim()),
-            (_, Some(notation)) => read_text(&plain(text, notation)?),
-        },
-        Value::Double(x) => short_decimal(x).map_or_else(|| read_other(value), Ok),
+        Value::Int(n) => Some((n, 0)),
+        Value::Decimal(units, scale) => Some((units, scale)),
+        Value::Bool(flag) => Some((flag.into(), 0)),
+        Value::Text(text) => Number::parse_short(text.as_bytes())
+            .filter(|(_, scale)| *scale != 3 || conversion.notation().is_none_or(Notation::has_point)),
+        Value::Double(x) => short_decimal(x),
+        _ => None,
+    }
+}
+
+fn read(conversion: &Conversion, value: Value) -> Result<Read, Box<Misfit>> {
+    match (read_short(conversion, value), value, conversion.notation()) {
+        (Some((units, scale)), ..) => Ok(Read::Short(units, scale)),
+        (_, Value::Text(text), None) => read_text(text.trim()),
+        (_, Value::Text(text), Some(notation)) => read_text(&plain(text, notation)?),
         _ => read_other(value),
     }
 }
 
 /// The shortest decimal that names `x`, if that has few digits.
 #[inline]
-fn short_decimal(x: f64) -> Option<Read> {
+fn short_decimal(x: f64) -> Option<(i64, u8)> {
     (0..=4).find_map(|scale| {
         let power = POWERS_OF_TEN[scale] as i64 as f64;
         let units = (x * power + 0.5f64.copysign(x)) as i64;
-        (units.unsigned_abs() < 10u64.pow(15) && units as f64 / power == x).then_some(Read::Short(units, scale as u8))
+        (units.unsigned_abs() < 10u64.pow(15) && units as f64 / power == x).then_some((units, scale as u8))
     })
 }
 
@@ -117,6 +122,37 @@ impl Read {
 }
 
 #[inline(always)]
+fn fits_bits(n: i128, bits: u8, signed: bool) -> bool {
+    match signed {
+        true => matches!(n >> (bits - 1), 0 | -1),
+        false => n >= 0 && (bits >= 127 || n >> bits == 0),
+    }
+}
+
+/// Like the other `quick_` functions, it takes the common values and leaves the rest, with any error, to `to_…`.
+#[inline(always)]
+pub(super) fn quick_int(conversion: &Conversion, value: Value, bits: u8, signed: bool) -> Option<i64> {
+    read_short(conversion, value).filter(|&(n, scale)| scale == 0 && fits_bits(n.into(), bits, signed)).map(|(n, _)| n)
+}
+
+/// The digits, for a scale above 0.
+#[inline(always)]
+pub(super) fn quick_decimal(conversion: &Conversion, value: Value, precision: u16, scale: u8) -> Option<i64> {
+    let (units, own_scale) = read_short(conversion, value)?;
+    let units = units.checked_mul(POWERS_OF_TEN[usize::from(scale.checked_sub(own_scale)?)] as i64)?;
+    POWERS_OF_TEN.get(usize::from(precision)).is_none_or(|limit| i128::from(units).abs() < *limit).then_some(units)
+}
+
+#[inline(always)]
+pub(super) fn quick_double(conversion: &Conversion, value: Value) -> Option<f64> {
+    if let Value::Double(x) = value {
+        return Some(x);
+    }
+    let (units, scale) = read_short(conversion, value)?;
+    (units != 0 && units.unsigned_abs() <= 1 << 53 && scale <= 18)
+        .then(|| units as f64 / POWERS_OF_TEN[usize::from(scale)] as i64 as f64)
+}
+
 pub(super) fn to_int<'a>(
     conversion: &Conversion,
     value: Value,
@@ -124,12 +160,7 @@ pub(super) fn to_int<'a>(
     signed: bool,
     out: &'a mut String,
 ) -> Fitted<'a> {
-    let fits = |n: i128| match signed {
-        true => matches!(n >> (bits - 1), 0 | -1),
-        false => n >= 0 && (bits >= 127 || n >> bits == 0),
-    };
     let mut number = match read(conversion, value) {
-        Ok(Read::Short(n, 0)) => return if fits(n.into()) { Ok(Value::Int(n)) } else { misfit(TOO_LARGE) },
         Ok(other) => other.long()?,
         Err(_) if let Some(flag) = value.as_text().and_then(super::texts::parse_true_or_false) => {
             return Ok(Value::Int(flag.into()));
@@ -140,10 +171,13 @@ pub(super) fn to_int<'a>(
         return misfit("is not an integer");
     }
     let widest = bits == 128 && !signed && number.to_string().parse::<u128>().is_ok();
-    if widest || number.units().is_some_and(fits) { Ok(number.to_value(out)) } else { misfit(TOO_LARGE) }
+    if widest || number.units().is_some_and(|n| fits_bits(n, bits, signed)) {
+        Ok(number.to_value(out))
+    } else {
+        misfit(TOO_LARGE)
+    }
 }
 
-#[inline(always)]
 pub(super) fn to_decimal<'a>(
     conversion: &Conversion,
     value: Value,
@@ -180,18 +214,12 @@ pub(super) fn to_numeric<'a>(conversion: &Conversion, value: Value, out: &'a mut
     })
 }
 
-#[inline(always)]
 pub(super) fn to_double(conversion: &Conversion, value: Value) -> Fitted<'static> {
-    match value {
-        Value::Double(x) => return Ok(Value::Double(x)),
-        // By its shortest decimal: the real 0.1 is the double 0.1, as its owner sees it.
-        Value::Real(x) => return Ok(Value::Double(x.to_string().parse().unwrap_or(x.into()))),
-        _ => {}
+    // By its shortest decimal: the real 0.1 is the double 0.1, as its owner sees it.
+    if let Value::Real(x) = value {
+        return Ok(Value::Double(x.to_string().parse().unwrap_or(x.into())));
     }
     match read(conversion, value)? {
-        Read::Short(units, scale) if units != 0 && units.unsigned_abs() <= 1 << 53 && scale <= 18 => {
-            Ok(Value::Double(units as f64 / POWERS_OF_TEN[usize::from(scale)] as i64 as f64))
-        }
         Read::Special(x) => Ok(Value::Double(x)),
         number => nearest_float(conversion, value, &number.long()?, Value::Double, f64::DIGITS),
     }

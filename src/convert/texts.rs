@@ -11,18 +11,22 @@ pub(super) fn parse_true_or_false(text: &str) -> Option<bool> {
     is("true").then_some(true).or(is("false").then_some(false))
 }
 
-#[inline]
+#[inline(always)]
+pub(super) fn quick_bool(value: Value) -> Option<bool> {
+    match value {
+        Value::Bool(flag) => Some(flag),
+        Value::Int(n @ (0 | 1)) => Some(n == 1),
+        Value::Text(text @ ("true" | "false")) => Some(text.len() == 4),
+        _ => None,
+    }
+}
+
 pub(super) fn to_bool(value: Value) -> Fitted<'static> {
-    Ok(Value::Bool(match value {
-        Value::Bool(flag) => flag,
-        Value::Int(1) | Value::Text("true") => true,
-        Value::Int(0) | Value::Text("false") => false,
-        _ => match value.to_string().trim().to_lowercase().as_str() {
-            _ if matches!(value, Value::Bytes(_)) => return misfit("is not a boolean"),
-            "true" | "t" | "yes" | "y" | "1" | "1.0" => true,
-            "false" | "f" | "no" | "n" | "0" | "0.0" => false,
-            _ => return misfit("is not a boolean"),
-        },
+    Ok(Value::Bool(match value.to_string().trim().to_lowercase().as_str() {
+        _ if matches!(value, Value::Bytes(_)) => return misfit("is not a boolean"),
+        "true" | "t" | "yes" | "y" | "1" | "1.0" => true,
+        "false" | "f" | "no" | "n" | "0" | "0.0" => false,
+        _ => return misfit("is not a boolean"),
     }))
 }
 

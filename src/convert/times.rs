@@ -8,7 +8,19 @@ const FORMAT_HINT: &str = "say how the file writes dates, such as (dateformat = 
 const NAMED_MONTHS: [&str; 8] =
     ["%d %b %Y", "%d-%b-%Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y", "%b %d %Y", "%B %d %Y", "%Y%m%d"];
 
+/// A moment in whole seconds, of a value that is one or is spelled in the plainest way.
 #[inline(always)]
+pub(super) fn quick_moment(conversion: &Conversion, value: Value) -> Option<i64> {
+    match value {
+        Value::Timestamp(micros) => Some(micros).filter(|micros| micros % SECOND == 0),
+        Value::Date(days) => i64::from(days).checked_mul(DAY),
+        Value::Text(text) if conversion.notation().is_none_or(|notation| notation.date_format.is_none()) => {
+            time::parse_plainest(text.as_bytes())
+        }
+        _ => None,
+    }
+}
+
 fn read(conversion: &Conversion, value: Value) -> Result<Moment, Box<Misfit>> {
     let micros = match value {
         Value::Timestamp(micros) => Some(micros),
@@ -20,7 +32,6 @@ fn read(conversion: &Conversion, value: Value) -> Result<Moment, Box<Misfit>> {
     micros.map_or_else(|| misfit("is out of range"), |micros| Ok(Moment { micros, nanos: 0 }))
 }
 
-#[inline]
 pub(super) fn read_text(text: &str, notation: Option<&Notation>) -> Result<Moment, Box<Misfit>> {
     let format = notation.and_then(|notation| notation.date_format.as_deref());
     let read = format.and_then(|format| read_formatted(text.trim(), format)).or_else(|| time::parse_timestamp(text));
@@ -114,7 +125,6 @@ fn is_mysql_only(conversion: &Conversion, value: Value) -> bool {
         && matches!(value, Value::Text(text) if shaped(text) && time::parse_timestamp(text).is_none())
 }
 
-#[inline(always)]
 pub(super) fn to_timestamp<'a>(conversion: &Conversion, value: Value<'a>, digits: u8) -> Fitted<'a> {
     match read(conversion, value) {
         Ok(moment) => round(conversion, moment, digits).map(Value::Timestamp),
@@ -123,7 +133,6 @@ pub(super) fn to_timestamp<'a>(conversion: &Conversion, value: Value<'a>, digits
     }
 }
 
-#[inline(always)]
 pub(super) fn to_date<'a>(conversion: &Conversion, value: Value<'a>) -> Fitted<'a> {
     if matches!(value, Value::Date(_)) {
         return Ok(value);

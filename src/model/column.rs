@@ -100,7 +100,7 @@ impl Column {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn store(&mut self, bytes: &[u8]) -> u64 {
         let offset = self.heap.len();
         let length = u32::try_from(bytes.len()).expect("no backend hands out a value of 4 GB");

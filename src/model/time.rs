@@ -17,7 +17,7 @@ const DAYS_BEFORE_MONTH: [i64; 13] = [0, 31, 59, 90, 120, 151, 181, 212, 243, 27
 const DAYS_TO_1970: i64 = 719_162;
 
 /// The day number of a date, if it exists. The year 0 is 1 BC.
-#[inline]
+#[inline(always)]
 pub fn days_of(year: i64, month: i64, day: i64) -> Option<i32> {
     let leap = i64::from(year % 4 == 0 && (year % 100 != 0 || year % 400 == 0));
     let before = |month: i64| DAYS_BEFORE_MONTH[month as usize - 1] + if month > 2 { leap } else { 0 };
@@ -209,14 +209,13 @@ pub fn parse_time(text: &str) -> Option<Moment> {
 }
 
 /// Reads a date that starts with its year, with or without a time and an offset. The result is in UTC.
-#[inline]
 pub fn parse_timestamp(text: &str) -> Option<Moment> {
     parse_plainest(text.as_bytes()).map(|micros| Moment { micros, nanos: 0 }).or_else(|| parse_any_spelling(text))
 }
 
 /// `2026-01-31` and `2026-01-31 10:00:00`, which nearly all are.
 #[inline(always)]
-fn parse_plainest(text: &[u8]) -> Option<i64> {
+pub fn parse_plainest(text: &[u8]) -> Option<i64> {
     let two =
         |a: u8, b: u8| (a.is_ascii_digit() && b.is_ascii_digit()).then(|| i64::from((a - b'0') * 10 + (b - b'0')));
     let (&[a, b, c, d, b'-', e, f, b'-', g, h], rest) = text.split_first_chunk()? else { return None };

@@ -1,4 +1,4 @@
-//! Reads a whole table from the pages of its b-tree, which is three times as fast as SQLite's virtual machine.
+//! Reads a whole table from the pages of its b-tree, which takes half the time of SQLite's virtual machine.
 //!
 //! The pages come from `sqlite_dbpage`, so they are those of the open transaction. Their format is that of
 //! <https://sqlite.org/fileformat2.html>.
@@ -15,6 +15,10 @@ const LEAF: u8 = 13;
 /// SQLite's own limit.
 const MAX_DEPTH: usize = 20;
 
+/// Of the values whose serial types are below 12.
+static SIZES: [u8; 12] = [0, 1, 2, 3, 4, 6, 8, 8, 0, 0, 0, 0];
+
+#[cold]
 fn malformed() -> Error {
     failure!("the database file is malformed")
 }
@@ -190,8 +194,7 @@ impl<'a> TableReader<'a> {
         self.rowid_places.iter().for_each(|place| self.batcher.columns[*place].push(Value::Int(rowid)));
         for (index, wanted) in self.wanted.iter().enumerate() {
             let Some(kind) = varint(&mut types) else { return self.push_defaults(index, rowid) };
-            let size =
-                if kind < 12 { [0, 1, 2, 3, 4, 6, 8, 8, 0, 0, 0, 0][kind as usize] } else { (kind as usize - 12) / 2 };
+            let size = if kind < 12 { usize::from(SIZES[kind as usize]) } else { (kind as usize - 12) / 2 };
             let from_here = body;
             let bytes = body.split_off(..size).ok_or_else(malformed)?;
             let Some(Wanted { place, is_real }) = *wanted else { continue };
