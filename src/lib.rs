@@ -26,6 +26,8 @@ mod state;
 mod syntax;
 mod worker;
 
+#[cfg(feature = "faults")]
+pub use backend::faults::Fault;
 pub use exec::{Output, ResultKind};
 pub use model::{Batch, Cancel, Error, ErrorKind, Field, Result, Type, Value};
 pub use session::{Options, ResultSet, Session};

@@ -34,6 +34,9 @@ impl Database {
         let mut slot = self.link.lock();
         let link = match slot.take() {
             Some(link) if !link.is_broken() || self.transaction().is_some() => link,
+            #[cfg(feature = "faults")]
+            _ => super::faults::open(&*self.driver)?,
+            #[cfg(not(feature = "faults"))]
             _ => self.driver.open()?,
         };
         Ok(MutexGuard::map(slot, |slot| &mut **slot.insert(link)))
@@ -72,7 +75,14 @@ impl Database {
 
     pub fn commit(&self) -> Result<()> {
         if self.transaction().is_some() {
-            let committed = self.link()?.commit();
+            let mut link = self.link()?;
+            let committed = link.commit().map_err(|error| match link.is_broken() {
+                true => error.context("it is not known whether the commit was made").with_hint(
+                    "either all was written or nothing; a sync that is run again writes only what is missing",
+                ),
+                false => error,
+            });
+            drop(link);
             if committed.is_err() {
                 self.rollback();
             }

@@ -16,6 +16,9 @@ pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// A silent server is probed after this time and at this interval; three probes without an answer end the link.
 pub(super) const KEEPALIVE: Duration = Duration::from_secs(15);
 
+/// The hint for a deadlock, a conflict or a lock that was waited for in vain.
+pub(super) const CONTENDED: &str = "another client is using the same rows; run the statement again";
+
 const BATCHES_PER_LOAD: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

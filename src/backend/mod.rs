@@ -3,6 +3,8 @@
 mod database;
 mod dialect;
 pub mod duckdb;
+#[cfg(feature = "faults")]
+pub mod faults;
 pub mod file;
 mod link;
 mod mysql;

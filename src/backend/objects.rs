@@ -9,8 +9,8 @@ use serde_json::value::RawValue;
 
 use crate::model::{Column, Error, Field, Notation, Number, Result, Storage, Type, Value, bail, failure};
 
-/// Past this, the objects' names are taken for data.
-const MAX_COLUMNS: usize = 10_000;
+/// Of a text file or a web service.
+pub(super) const MAX_COLUMNS: usize = 10_000;
 
 /// The names that some objects have, each of which is a column.
 #[derive(Default)]

@@ -37,6 +37,9 @@ fn harmless(text: &str, kept: &str) -> String {
     let is_command = |c: char| {
         (c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')) && !kept.contains(c)
     };
+    if text.bytes().all(|byte| (b' '..=b'~').contains(&byte)) {
+        return text.into();
+    }
     text.chars().fold(String::with_capacity(text.len()), |mut out, c| {
         if is_command(c) {
             out.extend(c.escape_default())
@@ -65,10 +68,16 @@ fn describe_changes(changes: &str) -> String {
 }
 
 fn markdown_line(cells: impl Iterator<Item = String>) -> String {
-    let escape = |text: String| {
-        text.chars().flat_map(|c| "\\|<[]`*&".contains(c).then_some('\\').into_iter().chain([c])).collect::<String>()
-    };
-    format!("| {} |\n", cells.map(escape).collect::<Vec<_>>().join(" | "))
+    let mut line = String::from("|");
+    for cell in cells {
+        line.push(' ');
+        for c in cell.chars() {
+            line.extend(matches!(c, '\\' | '|' | '<' | '[' | ']' | '`' | '*' | '&').then_some('\\'));
+            line.push(c);
+        }
+        line.push_str(" |");
+    }
+    line + "\n"
 }
 
 impl Printer {

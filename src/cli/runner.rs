@@ -1,6 +1,6 @@
 //! Reads the arguments, and runs scripts, text or standard input.
 
-use std::io::{BufRead, IsTerminal};
+use std::io::{BufRead, BufReader, IsTerminal, Read};
 use std::process::ExitCode;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -16,6 +16,8 @@ const FAILED: u8 = 1;
 const USAGE: u8 = 2;
 const DIFFERENT: u8 = 3;
 const INTERRUPTED: u8 = 130;
+/// A script is held in memory, to be checked before it runs.
+const MAX_SCRIPT_BYTES: u64 = 256 << 20;
 
 /// Whether Ctrl-C has nothing to cancel, because standard input is being waited for.
 static IS_WAITING: AtomicBool = AtomicBool::new(false);
@@ -63,6 +65,15 @@ fn definition(text: &str) -> Result<(String, String), &'static str> {
         .ok_or("expected NAME=VALUE")
 }
 
+pub(super) fn read_script(path: &str) -> Result<String> {
+    let mut text = String::new();
+    let read = std::fs::File::open(path).and_then(|file| file.take(MAX_SCRIPT_BYTES + 1).read_to_string(&mut text));
+    match read.map_err(|error| failure!("cannot read {path}: {error}"))? as u64 {
+        ..=MAX_SCRIPT_BYTES => Ok(text),
+        _ => Err(failure!("{path} is longer than {} MB; give it on standard input", MAX_SCRIPT_BYTES >> 20)),
+    }
+}
+
 pub(super) struct Runner {
     pub session: Session,
     printer: Printer,
@@ -95,7 +106,8 @@ impl Runner {
 
     /// Runs each statement as soon as its `;` has arrived.
     fn run_stdin(&mut self) -> Result<(), u8> {
-        let (mut input, mut splitter, mut pending) = (std::io::stdin().lock(), Splitter::new("<stdin>"), Vec::new());
+        let mut input = BufReader::with_capacity(1 << 20, std::io::stdin().lock());
+        let (mut splitter, mut pending) = (Splitter::new("<stdin>"), Vec::new());
         loop {
             IS_WAITING.store(true, Ordering::SeqCst);
             let read = input.fill_buf().inspect(|bytes| pending.extend(*bytes)).map(<[u8]>::len).map_err(Error::from);
@@ -108,8 +120,10 @@ impl Runner {
                 |text| (text.len(), false),
             );
             let pushed = read.and_then(|_| splitter.push(&String::from_utf8_lossy(&pending[..whole])));
+            // Looking again at each piece of a long quoted text would take time in the square of its length.
+            let may_end = count == 0 || pending.contains(&b';');
             pending.drain(..whole);
-            while let Some(text) = splitter.next_statement(count == 0 && !is_broken && pushed.is_ok()) {
+            while may_end && let Some(text) = splitter.next_statement(count == 0 && !is_broken && pushed.is_ok()) {
                 self.run_text(text)?;
             }
             if let Err(error) =
@@ -133,11 +147,7 @@ impl Runner {
         // None stands for standard input.
         let mut scripts = Vec::new();
         for path in &arguments.scripts {
-            let read = || {
-                std::fs::read_to_string(path)
-                    .map_err(|error| failure!("cannot read {path}: {error}"))
-                    .map_err(refuse(USAGE))
-            };
+            let read = || read_script(path).map_err(refuse(USAGE));
             scripts.push(if path == "-" { None } else { Some(Parsed::all(path, &read()?).map_err(refuse(FAILED))?) });
         }
         for text in &arguments.command {

@@ -78,6 +78,10 @@ fn inspect(cx: &mut Context, tokens: &Tokens, out: &mut dyn Output) -> Result<()
 
 fn set(cx: &mut Context, tokens: &Tokens) -> Result<()> {
     if let Some(settings) = cx.settings.after(tokens, cx)? {
+        if settings.memory_limit != cx.settings.memory_limit {
+            cx.environment.engine.keep_within(settings.memory_limit)?;
+            settings.memory_limit.apply_to_process();
+        }
         cx.settings = settings;
         return Ok(());
     }

@@ -144,7 +144,10 @@ impl Context {
         let (mut kept, mut room, cancel) = (Vec::new(), OUTCOME_ROWS, self.cancel().clone());
         out.start(&source.table.fields, kind)?;
         source.read_all(&mut |batch: Batch| {
-            cancel.check()?;
+            // The counts of a sync that has committed are shown even after Ctrl-C.
+            if !kept.is_empty() {
+                cancel.check()?;
+            }
             kept.extend((room > 0).then(|| batch.slice(0..batch.rows.min(room))));
             room = room.saturating_sub(batch.rows);
             out.rows(&batch)

@@ -1,7 +1,9 @@
 //! Holds and sorts any number of rows in bounded memory, with the rest in temporary files.
 
+mod budget;
 mod sorter;
 mod spool;
 
+pub use budget::Budget;
 pub use sorter::{Cursor, OrderCheck, Sorter};
 pub use spool::{Batches, Spool, SpoolWriter};

@@ -4,11 +4,9 @@ use std::cmp::{Ordering, Reverse};
 use std::collections::BinaryHeap;
 use std::collections::binary_heap::PeekMut;
 
-use super::{Batches, Spool, SpoolWriter};
+use super::{Batches, Budget, Spool, SpoolWriter};
 use crate::model::{Batch, Column, Result, Sink};
 
-/// How much is sorted in memory at a time.
-const RUN_BYTES: usize = 24 << 20;
 /// How many runs are merged at a time; each keeps one batch in memory.
 const FAN_IN: usize = 64;
 
@@ -56,7 +54,7 @@ impl Sorter {
         }
         self.unsorted_bytes += batch.bytes();
         self.unsorted.push(batch);
-        if self.unsorted_bytes >= RUN_BYTES { self.sort_run() } else { Ok(()) }
+        if self.unsorted_bytes >= Budget::of_process().for_each_sort() { self.sort_run() } else { Ok(()) }
     }
 
     fn is_in_order(&self) -> bool {

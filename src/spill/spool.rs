@@ -8,10 +8,9 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use parking_lot::Mutex;
 
+use super::Budget;
 use crate::model::{Batch, Batcher, Column, Error, Result, Value};
 
-/// What all spools of the process may hold in memory together.
-const MEMORY_BUDGET: usize = 64 << 20;
 /// So little that a file is not worth it, even past the budget.
 const ALWAYS_IN_MEMORY: usize = 64 << 10;
 
@@ -197,7 +196,7 @@ impl SpoolWriter {
         let bytes = batch.bytes();
         let start = self.pages.rows;
         self.pages.rows += batch.rows;
-        let fits = IN_MEMORY.load(Ordering::Relaxed) + bytes <= MEMORY_BUDGET;
+        let fits = IN_MEMORY.load(Ordering::Relaxed) + bytes <= Budget::of_process().for_spools();
         let page = if fits || self.pages.bytes_in_memory + bytes <= ALWAYS_IN_MEMORY {
             IN_MEMORY.fetch_add(bytes, Ordering::Relaxed);
             self.pages.bytes_in_memory += bytes;

@@ -5,6 +5,8 @@ use crate::model::Span;
 /// The placeholders that may also be written between `#` signs.
 const HASH_NAMES: [&str; 5] = ["lastdatetime", "lastversion", "mandate", "sourceid", "targetid"];
 
+const MAX_PLACEHOLDER_BYTES: usize = 1000;
+
 /// A piece of a statement, with its placeholders still in it.
 #[derive(Clone, Debug, Default)]
 pub struct Sql {
@@ -97,6 +99,21 @@ fn comment_length(text: &str) -> Option<usize> {
     Some(at)
 }
 
+/// Where the brace of a `${` is closed, or where it is clear that it will not be.
+fn placeholder_end(text: &str) -> Option<usize> {
+    let near = &text.as_bytes()[..text.len().min(MAX_PLACEHOLDER_BYTES)];
+    memchr::memchr2(b'}', b'\n', near).or((near.len() == MAX_PLACEHOLDER_BYTES).then_some(0))
+}
+
+/// Whether text that has yet to arrive after `rest` could make another token of this one.
+pub(super) fn may_grow(token: &Token, rest: &str) -> bool {
+    match token.kind {
+        Kind::Symbol('$') if rest.starts_with('{') => placeholder_end(rest).is_none(),
+        Kind::Symbol('$' | '#') => rest.chars().all(|c| is_word_char(c) || c == '.'),
+        _ => rest.is_empty(),
+    }
+}
+
 /// The length of `#name#` or `#name.part#` at the start of `text`.
 pub(super) fn hash_length(text: &str) -> Option<usize> {
     let inside = text.strip_prefix('#')?;
@@ -125,7 +142,7 @@ impl<'a> Lexer<'a> {
                 (Kind::EscapedText, quoted_length(&rest[1..], b'\'', true).map(|n| n + 1))
             }
             '$' if rest.starts_with("${")
-                && let Some(end) = rest.find(['}', '\n']).filter(|end| rest[*end..].starts_with('}')) =>
+                && let Some(end) = placeholder_end(rest).filter(|end| rest[*end..].starts_with('}')) =>
             {
                 (Kind::Placeholder, Some(end + 1))
             }

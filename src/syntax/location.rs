@@ -5,6 +5,8 @@ use crate::model::{Error, Span, is_secret_name};
 
 /// How much of a long line is shown on each side of the marker.
 const CONTEXT_CHARS: usize = 80;
+/// How much is kept of each end of a message that quotes a long value.
+const MESSAGE_BYTES: usize = 2000;
 
 /// The text of one statement, without its `;`.
 #[derive(Clone, Debug)]
@@ -22,6 +24,12 @@ impl StatementText {
         let span =
             error.span().filter(is_inside).unwrap_or(0..self.text.find(char::is_whitespace).unwrap_or(self.text.len()));
         let masked = mask_secrets(&self.text);
+        let (whole, mut cause) = (error.message(), error.message().to_owned());
+        if whole.len() > 2 * MESSAGE_BYTES {
+            let (head, tail) =
+                (whole.floor_char_boundary(MESSAGE_BYTES), whole.floor_char_boundary(whole.len() - MESSAGE_BYTES));
+            cause.replace_range(head..tail, "…");
+        }
         let line_start = masked[..span.start].rfind('\n').map_or(0, |newline| newline + 1);
         let line_end = masked[span.start..].find(['\n', '\r']).map_or(masked.len(), |length| span.start + length);
         let line = self.line + masked[..span.start].matches('\n').count();
@@ -35,7 +43,7 @@ impl StatementText {
         let (margin, indent) = (" ".repeat(line.to_string().len()), " ".repeat(before.chars().count()));
         let hint = error.hint().map_or(String::new(), |hint| format!("\n{margin} = hint: {hint}"));
         format!(
-            "{error}\n{margin}--> {}:{line}:{column}\n{line} | {before}{after}\n{margin} | {indent}{marker}{hint}",
+            "{cause}\n{margin}--> {}:{line}:{column}\n{line} | {before}{after}\n{margin} | {indent}{marker}{hint}",
             self.origin
         )
     }
@@ -54,19 +62,27 @@ pub fn mask_secrets(text: &str) -> String {
         }
     };
     // A malformed URL may have its password anywhere before the last `@`.
+    let mut end = 0;
     for (at, _) in text.match_indices("://") {
-        let start = at + 3;
-        let end = text[start..].find('\n').map_or(text.len(), |length| start + length);
+        if at < end {
+            continue;
+        }
+        let is_name = text[..at].trim_end_matches(|c: char| c.is_ascii_alphanumeric()).ends_with('"');
+        let (start, closing) = (at + 3, if is_name { "\" " } else { "' " });
+        let is_end = |(i, c): &(usize, char)| *c == '\n' || text[start + i..].starts_with(closing);
+        end = text[start..].char_indices().find(is_end).map_or(text.len(), |(length, _)| start + length);
         let url = &text[start..end];
-        let url = &url[..url.find("' ").or(url.find("\" ")).unwrap_or(url.len())];
         if let Some((colon, sign)) = url.find(':').zip(url.rfind('@')).filter(|(colon, sign)| colon < sign) {
             let colon = if url.starts_with("${") { url.find("}:").map_or(sign - 1, |brace| brace + 1) } else { colon };
             mask(start + (colon + 1).min(sign)..start + sign);
         }
     }
+    end = 0;
     for (at, _) in text.match_indices('=').filter(|(at, _)| !text[at + 1..].starts_with(['\'', '"', ' '])) {
-        if is_secret_name(text[..at].rsplit(|c: char| !c.is_alphanumeric() && c != '_').next().unwrap_or("")) {
-            mask(at + 1..text[at..].find(['&', '\'', '\n']).map_or(text.len(), |length| at + length));
+        let name = text[..at].rsplit(|c: char| !c.is_alphanumeric() && c != '_').next().unwrap_or("");
+        if at >= end && is_secret_name(name) {
+            end = text[at..].find(['&', '\'', '\n']).map_or(text.len(), |length| at + length);
+            mask(at + 1..end);
         }
     }
     let sql = Sql::new(text, 0);

@@ -6,12 +6,14 @@ use pest::iterators::Pair;
 
 use super::ast::{Assignment, Attach, Block, CreateJob, Path, Statement, TableKind, TableRef, When};
 use super::lexer::{Kind, Lexer, Sql, Tokens, unquote};
-use super::split::split_body;
+use super::split::{MAX_BYTES, split_body};
 use super::sync_parser::{choose, sync};
-use crate::model::{Error, Result, Span, closest, failure};
+use crate::model::{Error, Result, Span, bail, closest, failure};
 
 /// How deep brackets, `case` and blocks may nest.
 const MAX_DEPTH: usize = 100;
+/// How many tables and columns one of the dialect's own statements may name.
+const MAX_NAMES: usize = 10_000;
 const OWN_WORDS: &str =
     "sync synchronize compare attach detach use describe define local undefine begin commit rollback undo run";
 const SQL_WORDS: &str = "select with from values table pivot unpivot summarize insert update delete merge replace create drop \
@@ -106,6 +108,9 @@ pub fn parse_block(sql: Sql) -> Result<Block> {
 }
 
 pub fn parse(sql: &Sql) -> Result<Statement> {
+    if sql.text.len() > MAX_BYTES {
+        bail!("a statement is longer than {} MB", MAX_BYTES >> 20);
+    }
     let tokens = sql.tokens();
     check_shape(&tokens)?;
     let subject = if tokens.is(1, "or") { 3 } else { 1 };
@@ -133,7 +138,8 @@ pub fn parse_table(sql: &Sql) -> Result<TableRef> {
 
 /// Refuses what is cut off, and what would take the parsers too deep.
 fn check_shape(tokens: &Tokens) -> Result<()> {
-    let mut depth = 0usize;
+    // A task or job without a block goes on to the end of its statement.
+    let (mut depth, mut definitions) = (0usize, 0);
     for i in 0..tokens.len() {
         match tokens.kind(i) {
             Some(Kind::Unclosed) => {
@@ -148,10 +154,12 @@ fn check_shape(tokens: &Tokens) -> Result<()> {
             {
                 depth += 1
             }
+            Some(Kind::Symbol(';')) => definitions = 0,
+            _ if tokens.is(i, "task job") && tokens.is(i.wrapping_sub(1), "create replace") => definitions += 1,
             _ if tokens.is(i, "end") => depth = depth.saturating_sub(1),
             _ => {}
         }
-        if depth > MAX_DEPTH {
+        if depth + definitions > MAX_DEPTH {
             return Err(
                 failure!("the statement nests more than {MAX_DEPTH} levels deep").at(&tokens.part(i..i + 1).span)
             );
@@ -166,6 +174,9 @@ fn with_grammar<T>(rule: Rule, sql: &Sql, build: fn(&Node) -> Result<T>) -> Resu
         blanked.replace_range(comment.span.clone(), &" ".repeat(comment.span.len()));
     }
     let pairs = Grammar::parse(rule, &blanked).map_err(|error| syntax_error(sql, &error))?;
+    if pairs.clone().flatten().filter(|pair| pair.as_rule() == Rule::name).nth(MAX_NAMES).is_some() {
+        bail!("the statement names more than {MAX_NAMES} tables and columns");
+    }
     let first =
         pairs.flat_map(Pair::into_inner).next().ok_or_else(|| failure!("syntax error: there is no statement"))?;
     build(&Node { pair: first, source: sql })

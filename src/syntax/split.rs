@@ -1,11 +1,11 @@
 //! Finds where statements end, in text that may arrive a piece at a time.
 
 use super::StatementText;
-use super::lexer::{Kind, Lexer};
+use super::lexer::{Kind, Lexer, may_grow};
 use crate::model::{Result, bail};
 
 /// The longest statement.
-const MAX_BYTES: usize = 64 << 20;
+pub(super) const MAX_BYTES: usize = 64 << 20;
 
 /// A `;` ends a statement unless it stands between `begin` and `end`.
 #[derive(Default)]
@@ -113,13 +113,7 @@ impl Splitter {
                 return if is_end { self.take(self.last, self.text.len()) } else { None };
             };
             let is_semicolon = token.kind == Kind::Symbol(';');
-            // Until white space or a `;` follows, more text could still make another token of this one.
-            let rest = &self.text[token.span.end..];
-            let may_grow = || match token.kind {
-                Kind::Symbol('$') if rest.starts_with('{') => !rest.contains('\n'),
-                _ => !rest.contains(|c: char| c.is_whitespace() || c == ';'),
-            };
-            if !is_end && !is_semicolon && may_grow() {
+            if !is_end && !is_semicolon && may_grow(&token, &self.text[token.span.end..]) {
                 return None;
             }
             self.scanned = token.span.end;

@@ -1,12 +1,13 @@
 //! All tests that go through the library or the command. They are one program so that they share their servers.
 
+mod both_ways;
 mod command;
 mod conformance;
 mod connections;
 mod files;
 mod incremental;
 mod jobs;
-mod model;
+mod promises;
 mod safety;
 mod scripts;
 mod servers;

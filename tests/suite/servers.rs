@@ -1,5 +1,6 @@
 //! A PostgreSQL and a MariaDB server of the tests' own, on loopback, with TLS. They stop when the tests end.
 
+use std::io::Write;
 use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -13,8 +14,48 @@ pub struct Server {
     pub port: u16,
     /// Holds the socket, and `ca.pem`, which signed the certificate for `localhost`.
     pub folder: PathBuf,
-    /// Stops the server when its standard input closes, however the tests end.
-    _keeper: Child,
+    url: String,
+    /// Takes commands on its standard input, and stops the server when that closes, however the tests end.
+    keeper: Child,
+}
+
+impl Server {
+    fn tell_keeper(&self, command: &str) {
+        writeln!(self.keeper.stdin.as_ref().unwrap(), "{command}").unwrap();
+        wait_until(|| std::fs::remove_file(self.folder.join("done")).is_ok());
+    }
+
+    /// Kills the server, and waits until it has recovered.
+    pub fn restart(&self) {
+        self.tell_keeper("stop; serve");
+        self.wait_for_answer();
+    }
+
+    /// Until the next restart, the server cannot write past this place in any file.
+    pub fn limit_files(&self, bytes: usize) {
+        self.tell_keeper(&format!("$as prlimit --pid $! --fsize={bytes}"));
+    }
+
+    fn wait_for_answer(&self) {
+        let deadline = Instant::now() + Duration::from_secs(90);
+        let ask = format!("attach '{}' as s; execute $$ select 1 $$ on s", self.url);
+        while let Err(error) = Session::default().execute(&ask) {
+            let log = String::from_utf8_lossy(&std::fs::read(self.folder.join("log")).unwrap()).into_owned();
+            assert!(
+                Instant::now() < deadline && !log.contains(": not found"),
+                "the server did not start; `make test` installs it\n{error}\n{log}"
+            );
+            std::thread::sleep(Duration::from_millis(100));
+        }
+    }
+
+    /// The address of a new, empty database.
+    pub fn new_database(&self) -> String {
+        let name = format!("d{:016x}", fastrand::u64(..));
+        let create = format!("attach '{}' as s; execute $$ create database {name} $$ on s", self.url);
+        Session::default().execute(&create).unwrap();
+        format!("{}/{name}", self.url.rsplit_once('/').unwrap().0)
+    }
 }
 
 pub fn free_port() -> u16 {
@@ -72,24 +113,17 @@ fn start(user: &str, setup: &str, serve: &str, signal: &str, url: fn(u16) -> Str
         r#"PATH=$PATH:/usr/sbin:$(ls -d /usr/lib/postgresql/*/bin | sort -V | tail -1); port={port}; chmod 600 key.pem
         if [ "$(id -u)" = 0 ]; then chown -R {user} .; as="setpriv --reuid {user} --regid {user} --clear-groups"; fi
         {setup}
-        $as {serve} &
-        read _; kill -{signal} $!; wait; rm -rf "$PWD""#
+        serve() {{ $as {serve} & }}
+        stop() {{ kill -{signal} $!; wait; }}
+        trap '' XFSZ; serve
+        while read -r command; do eval "$command"; touch done; done
+        stop; rm -rf "$PWD""#
     );
     let log = std::fs::File::create(folder.join("log")).unwrap();
     let mut shell = Command::new("sh");
     shell.args(["-c", &script]).current_dir(&folder).stdin(Stdio::piped()).stdout(log.try_clone().unwrap()).stderr(log);
-    let server = Server { port, _keeper: shell.spawn().unwrap(), folder };
-    let deadline = Instant::now() + Duration::from_secs(90);
-    while let Err(error) =
-        Session::default().execute(&format!("attach '{}' as s; execute $$ select 1 $$ on s", url(port)))
-    {
-        let log = std::fs::read_to_string(server.folder.join("log")).unwrap();
-        assert!(
-            Instant::now() < deadline && !log.contains("not found"),
-            "the server did not start; `make test` installs it\n{error}\n{log}"
-        );
-        std::thread::sleep(Duration::from_millis(100));
-    }
+    let server = Server { port, url: url(port), keeper: shell.spawn().unwrap(), folder };
+    server.wait_for_answer();
     server
 }
 
@@ -110,11 +144,13 @@ pub fn new_postgres() -> Server {
 /// Lax by default and with small packets, as a server may well be.
 pub fn mariadb() -> &'static Server {
     static SERVER: OnceLock<Server> = OnceLock::new();
-    SERVER.get_or_init(|| {
-        let setup = r#"$as mariadb-install-db --no-defaults --datadir="$PWD/data" --auth-root-authentication-method=normal --skip-test-db"#;
-        let serve = r#"mariadbd --no-defaults --datadir="$PWD/data" --bind-address=127.0.0.1 --port=$port --socket="$PWD/socket" --skip-name-resolve \
-            --sql-mode= --default-time-zone=+09:00 --max-allowed-packet=256K --innodb-flush-log-at-trx-commit=0 --character-set-server=utf8mb4 \
+    SERVER.get_or_init(new_mariadb)
+}
+
+pub fn new_mariadb() -> Server {
+    let setup = r#"$as mariadb-install-db --no-defaults --datadir="$PWD/data" --auth-root-authentication-method=normal --skip-test-db"#;
+    let serve = r#"mariadbd --no-defaults --datadir="$PWD/data" --bind-address=127.0.0.1 --port=$port --socket="$PWD/socket" --skip-name-resolve \
+            --sql-mode= --default-time-zone=+09:00 --max-allowed-packet=256K --innodb-flush-log-at-trx-commit=2 --character-set-server=utf8mb4 \
             --ssl-cert="$PWD/cert.pem" --ssl-key="$PWD/key.pem""#;
-        start("mysql", setup, serve, "KILL", |port| format!("mysql://root@127.0.0.1:{port}"))
-    })
+    start("mysql", setup, serve, "KILL", |port| format!("mysql://root@127.0.0.1:{port}/mysql"))
 }

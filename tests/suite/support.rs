@@ -9,6 +9,11 @@ use crate::servers::{mariadb, postgres};
 
 pub const ALL: &str = "with insert or update or delete";
 
+/// How much a test tries: a little, or under `make torture` a lot.
+pub fn effort<T>(quick: T, long: T) -> T {
+    if std::env::var_os("TORTURE").is_some() { long } else { quick }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Backend {
     Sqlite,
@@ -51,18 +56,14 @@ impl Bench {
         bench
     }
 
-    pub fn new_database(&mut self, backend: Backend) -> String {
-        let name = format!("d{:016x}", fastrand::u64(..));
-        let (server, administration) = match backend {
-            Backend::Sqlite => return format!("sqlite:{}", self.path(&name).display()),
-            Backend::Duckdb => return format!("duckdb:{}", self.path(&name).display()),
-            Backend::Postgres => (format!("postgres://postgres@127.0.0.1:{}", postgres().port), "postgres"),
-            Backend::Mariadb => (format!("mysql://root@127.0.0.1:{}", mariadb().port), "mysql"),
-        };
-        self.run(&format!(
-            "attach '{server}/{administration}' as admin; execute $$ create database {name} $$ on admin; detach admin"
-        ));
-        format!("{server}/{name}")
+    pub fn new_database(&self, backend: Backend) -> String {
+        let file = self.path(&format!("d{:016x}", fastrand::u64(..)));
+        match backend {
+            Backend::Sqlite => format!("sqlite:{}", file.display()),
+            Backend::Duckdb => format!("duckdb:{}", file.display()),
+            Backend::Postgres => postgres().new_database(),
+            Backend::Mariadb => mariadb().new_database(),
+        }
     }
 
     pub fn path(&self, name: &str) -> PathBuf {

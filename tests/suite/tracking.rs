@@ -6,7 +6,7 @@ use syncql::Session;
 
 use crate::command::{BINARY, command};
 use crate::servers::Running;
-use crate::support::{ALL, Backend, Bench};
+use crate::support::{ALL, Backend, Bench, effort};
 
 const TRIGGERS: &str = "track changes using triggers";
 const COLUMNS: &str = "id integer, part varchar(9), v integer, code integer unique, primary key (id, part)";
@@ -187,9 +187,8 @@ impl History {
     }
 }
 
-/// `TRACKING_STEPS` sets the length of each of the 25 histories.
 fn histories(backends: [Backend; 2], track: &str) {
-    let steps = std::env::var("TRACKING_STEPS").map_or(80, |steps| steps.parse().unwrap());
+    let steps = effort(80, 400);
     let all_clauses = [
         ALL,
         "with insert exit after 2 rows or update exit after 5 percent or delete exit after 1 row",

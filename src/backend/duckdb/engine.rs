@@ -7,22 +7,22 @@ use duckdb::{Config, Connection};
 use parking_lot::Mutex;
 
 use super::publish::{Published, Registry, RowsFunction};
+use super::room::Room;
 use super::tenancy::Tenancy;
+use super::warden::{Warden, new_spill_path};
 use super::{Duckdb, DuckdbLink};
 use crate::backend::dialect::quote_text;
 use crate::backend::registry::missing_file;
 use crate::backend::{Access, Dialect, Driver, Environment, Link};
 use crate::model::{Cancel, Error, ErrorKind, Field, Result, TableName};
-use crate::spill::{Batches, Spool};
-
-/// Past this, DuckDB spills to its temporary folder. `set memory_limit` changes it.
-const MEMORY_LIMIT: &str = "1GB";
+use crate::spill::{Batches, Budget, Spool};
 
 #[derive(Clone)]
 pub struct Engine(Arc<Shared>);
 
 struct Shared {
-    instance: Mutex<Option<Connection>>,
+    instance: Mutex<Option<(Connection, Warden)>>,
+    room: Arc<Room>,
     registry: Registry,
     cancel: Cancel,
 }
@@ -36,6 +36,10 @@ impl From<duckdb::Error> for Error {
         let (cause, advice) = cause.split_once('\n').unwrap_or((cause, ""));
         let error = match class {
             "INTERRUPT" => return Self::interrupted(),
+            "Out of Memory" => {
+                return Self::new("the query engine needs more memory than it may have")
+                    .with_hint("raise the limit: set memory_limit = '4GB'");
+            }
             "Constraint" | "Conversion" | "Invalid Input" | "Out of Range" => Self::new(cause).of_kind(ErrorKind::Row),
             _ => Self::new(cause),
         };
@@ -45,29 +49,44 @@ impl From<duckdb::Error> for Error {
 
 impl Engine {
     pub fn new(cancel: &Cancel) -> Self {
-        Self(Arc::new(Shared { instance: Mutex::default(), registry: Registry::default(), cancel: cancel.clone() }))
+        let room = Arc::new(Room::new());
+        Self(Arc::new(Shared {
+            instance: Mutex::default(),
+            room,
+            registry: Registry::default(),
+            cancel: cancel.clone(),
+        }))
     }
 
-    fn start(&self) -> Result<Connection> {
-        let spill_folder = std::env::temp_dir().join(format!("syncql-{:016x}", fastrand::u64(..)));
+    pub(super) fn room(&self) -> &Room {
+        &self.0.room
+    }
+
+    pub fn keep_within(&self, budget: Budget) -> Result<()> {
+        self.room().keep_within(budget, self.0.instance.lock().as_ref().map(|(connection, _)| connection))
+    }
+
+    fn start(&self) -> Result<(Connection, Warden)> {
+        let spill_folder = new_spill_path();
         let config = Config::default()
             .with("autoinstall_known_extensions", "false")?
             .with("autoload_known_extensions", "false")?
             .with("enable_external_file_cache", "false")?
             // Files are local, and reading ahead only costs memory and time.
             .with("async_threads", "0")?
-            .with("memory_limit", MEMORY_LIMIT)?
+            .with("memory_limit", format!("{}B", self.room().share()))?
             .with("temp_directory", spill_folder.to_string_lossy())?;
         let connection = Connection::open_in_memory_with_flags(config)?;
         connection.register_table_function_with_extra_info::<RowsFunction, _>("syncql_rows", &self.0.registry)?;
         connection.execute_batch("set global TimeZone = 'UTC'; set global Calendar = 'gregorian'")?;
-        Ok(connection)
+        let warden = Warden::start(connection.try_clone()?, self.0.room.clone(), spill_folder);
+        Ok((connection, warden))
     }
 
     fn with_instance<T>(&self, work: impl FnOnce(&Connection) -> duckdb::Result<T>) -> Result<T> {
         let mut instance = self.0.instance.lock();
-        let connection = match &mut *instance {
-            Some(connection) => connection,
+        let (connection, _) = match &mut *instance {
+            Some(started) => started,
             none => none.insert(self.start()?),
         };
         Ok(work(connection)?)
@@ -189,7 +208,8 @@ impl Driver for DuckdbDriver {
 
     fn open(&self) -> Result<Box<dyn Link>> {
         self.attach(Access::Read)?;
-        let mut link = self.engine.link()?;
+        let (mut link, file) = (self.engine.link()?, self.path.as_ref().and_then(|path| path.metadata().ok()));
+        link.is_large = file.is_some_and(|file| file.len() as usize > self.engine.room().share() / 2);
         if self.catalog != "memory" {
             link.execute(&format!("use {}", Duckdb.quote(&self.catalog)), &[])?;
         }

@@ -3,6 +3,9 @@
 //! DuckDB has no savepoints, and any error ends its transaction. So the link keeps a journal of what the
 //! transaction wrote, and goes back to a savepoint by starting again and replaying the journal up to there.
 
+use std::ops::Deref;
+use std::sync::Arc;
+
 use duckdb::Connection;
 
 use super::{Duckdb, Engine, Published, as_read, catalog, read, write};
@@ -31,7 +34,26 @@ pub struct DuckdbLink {
     connection: Connection,
     pub(super) engine: Engine,
     journal: Option<Journal>,
+    /// The engine's share of memory when this link was last told of it.
+    share: usize,
+    /// Whether its file may hold an index that needs more than that.
+    pub(super) is_large: bool,
+    last_change: String,
     _interrupter: Interrupter,
+}
+
+/// The connection, for the time of one statement.
+struct Busy<'a> {
+    connection: &'a Connection,
+    _token: Arc<()>,
+}
+
+impl Deref for Busy<'_> {
+    type Target = Connection;
+
+    fn deref(&self) -> &Connection {
+        self.connection
+    }
 }
 
 impl DuckdbLink {
@@ -41,11 +63,20 @@ impl DuckdbLink {
             connection,
             engine: engine.clone(),
             journal: None,
+            share: 0,
+            is_large: false,
+            last_change: String::new(),
             _interrupter: cancel.watch(move || handle.interrupt()),
         }
     }
 
-    pub(super) fn connection(&mut self) -> Result<&Connection> {
+    fn connection(&mut self) -> Result<Busy<'_>> {
+        let (token, share) = (self.engine.room().occupy(), self.engine.room().share());
+        if self.share != share && self.journal.is_none() {
+            // Left alone, a join would count on the room that the indexes take.
+            self.connection.execute_batch(&format!("set operator_memory_limit = '{}B'", share / 8 * 5))?;
+            self.share = share;
+        }
         if let Some(journal) = self.journal.as_mut().filter(|journal| journal.needs_replay) {
             journal.needs_replay = false;
             self.connection.execute_batch("begin")?;
@@ -53,12 +84,16 @@ impl DuckdbLink {
                 run(&self.connection, &entry.sql, &entry.parameters.iter().map(Scalar::get).collect::<Vec<_>>())?;
             }
         }
-        Ok(&self.connection)
+        Ok(Busy { connection: &self.connection, _token: token })
     }
 
     /// Runs a statement that writes, and returns the number of rows.
     pub(super) fn change(&mut self, sql: &str, parameters: &[Value], rows: Option<Published>) -> Result<usize> {
-        let changed = run(self.connection()?, sql, parameters)?;
+        if self.is_large && self.last_change != sql {
+            self.engine.clone().room().expect(&*self.connection()?, sql)?;
+            self.last_change = sql.into();
+        }
+        let changed = run(&*self.connection()?, sql, parameters)?;
         if let Some(journal) = &mut self.journal {
             let parameters = parameters.iter().copied().map(Scalar::new).collect();
             journal.entries.push(Entry { sql: sql.into(), parameters, _rows: rows });
@@ -68,12 +103,12 @@ impl DuckdbLink {
 
     /// The result of a statement such as `explain` or `pragma`.
     pub fn inspect(&mut self, sql: &str) -> Result<(Vec<Field>, Spool)> {
-        read::inspect(self.connection()?, sql)
+        read::inspect(&*self.connection()?, sql)
     }
 
     /// Runs a query whose columns are `fields`, already spelled by [`as_read`].
     pub fn stream(&mut self, sql: &str, parameters: &[Value], fields: &[Field], sink: Sink) -> Result<()> {
-        read::stream(self.connection()?, sql, parameters, fields, sink)
+        read::stream(&*self.connection()?, sql, parameters, fields, sink)
     }
 }
 
@@ -110,7 +145,7 @@ impl Link for DuckdbLink {
     }
 
     fn query_fields(&mut self, sql: &str, parameters: &[Value]) -> Result<Vec<Field>> {
-        read::describe(self.connection()?, sql, parameters)
+        read::describe(&*self.connection()?, sql, parameters)
     }
 
     fn query(&mut self, sql: &str, parameters: &[Value], sink: Sink) -> Result<()> {
@@ -119,7 +154,7 @@ impl Link for DuckdbLink {
     }
 
     fn query_as(&mut self, sql: &str, parameters: &[Value], fields: &[Field], sink: Sink) -> Result<()> {
-        read::query(self.connection()?, sql, parameters, fields, sink)
+        read::query(&*self.connection()?, sql, parameters, fields, sink)
     }
 
     fn execute(&mut self, sql: &str, parameters: &[Value]) -> Result<()> {
@@ -128,15 +163,19 @@ impl Link for DuckdbLink {
 
     /// No other program can write an open file, and the session runs one statement at a time.
     fn begin(&mut self, access: Access) -> Result<()> {
-        self.connection.execute_batch(if access == Access::Read { "begin transaction read only" } else { "begin" })?;
+        self.connection()?.execute_batch(if access == Access::Read {
+            "begin transaction read only"
+        } else {
+            "begin"
+        })?;
         self.journal = Some(Journal::default());
         Ok(())
     }
 
     fn commit(&mut self) -> Result<()> {
-        self.connection()?;
+        let committed = self.connection()?.execute_batch("commit");
         self.journal = None;
-        Ok(self.connection.execute_batch("commit")?)
+        Ok(committed?)
     }
 
     fn rollback(&mut self) -> Result<()> {

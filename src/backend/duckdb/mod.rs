@@ -6,7 +6,9 @@ mod engine;
 mod link;
 mod publish;
 mod read;
+mod room;
 mod tenancy;
+mod warden;
 mod write;
 
 pub use dialect::{Duckdb, UNKNOWN_TYPE, as_read, as_stored};

@@ -1,8 +1,8 @@
 //! CSV and TSV.
 
 use std::fmt::Write;
+use std::fs::File;
 use std::io::Read;
-use std::path::Path;
 
 use super::csv_layout::Layout;
 use super::csv_records::{Quoting, Records};
@@ -186,7 +186,7 @@ impl Format for Csv {
         batcher.finish().map_or(Ok(()), sink)
     }
 
-    fn write(&mut self, fields: &[Field], rows: &Spool, to: &Path) -> Result<()> {
+    fn write(&mut self, fields: &[Field], rows: &Spool, to: &File) -> Result<()> {
         let body = rows.batches().map(|batch| self.write_batch(fields, &batch?));
         self.source.write_text(to, std::iter::once(Ok(self.write_header(fields))).chain(body))
     }

@@ -8,6 +8,7 @@ use std::ops::Range;
 use memchr::{memchr, memchr_iter, memchr3};
 
 use super::streams::{MAX_RECORD_BYTES, read_error};
+use crate::backend::objects::MAX_COLUMNS;
 use crate::model::{Result, bail, failure};
 
 const BUFFER_BYTES: usize = 256 << 10;
@@ -153,6 +154,7 @@ impl<R: Read> Records<R> {
                 at = end;
             }
             match data[at..] {
+                _ if self.fields.len() > MAX_COLUMNS => bail!("line {} has more than {MAX_COLUMNS} columns", self.line),
                 [byte, ..] if byte == self.delimiter => at += 1,
                 [] | [b'\r'] if !self.ended => return Ok(None),
                 [] => return Ok(Some(at)),

@@ -1,6 +1,7 @@
 //! The file formats behind one trait.
 
-use std::path::{Path, PathBuf};
+use std::fs::File;
+use std::path::PathBuf;
 
 use super::Options;
 use super::csv::Csv;
@@ -49,7 +50,7 @@ pub(super) trait Format: Send {
     }
 
     /// Writes a file like this one. A row's last column is its original text, or NULL if it is to be spelled anew.
-    fn write(&mut self, fields: &[Field], rows: &Spool, to: &Path) -> Result<()>;
+    fn write(&mut self, fields: &[Field], rows: &Spool, to: &File) -> Result<()>;
 }
 
 impl Source {

@@ -1,42 +1,19 @@
 //! JSON: an array of objects, or one object after another.
 
-use std::fmt;
+use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
-use std::path::Path;
-
-use serde::de::{Deserializer, SeqAccess, Visitor};
-use serde_json::value::RawValue;
 
 use super::format::{Format, Kind, Source};
+use super::json_values::JsonValues;
 use super::streams::{MAX_RECORD_BYTES, not_text, read_error};
 use crate::backend::objects::Names;
-use crate::model::{Batch, Batcher, Error, Field, Result, Sink, Value, bail, failure, json};
+use crate::model::{Batch, Batcher, Field, Result, Sink, Value, bail, json};
 use crate::spill::Spool;
 
 pub(super) struct Json {
     source: Source,
     is_array: bool,
     names: Names,
-}
-
-/// Hands on the elements of an array one by one.
-struct Elements<'a>(&'a mut dyn FnMut(&str) -> bool);
-
-impl<'a> Visitor<'a> for Elements<'_> {
-    type Value = ();
-
-    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("an array")
-    }
-
-    fn visit_seq<S: SeqAccess<'a>>(self, mut elements: S) -> Result<(), S::Error> {
-        while elements.next_element::<Box<RawValue>>()?.is_some_and(|element| (self.0)(element.get())) {}
-        Ok(())
-    }
-}
-
-fn syntax_error(error: serde_json::Error) -> Error {
-    if error.is_eof() { failure!("the file is cut off: {error}") } else { Error::new(error.to_string()) }
 }
 
 impl Json {
@@ -61,22 +38,7 @@ impl Json {
             }
             return Ok(());
         }
-        let (mut deserializer, mut outcome, mut number) = (serde_json::Deserializer::from_reader(input), Ok(()), 0);
-        let mut next = |row: &str| {
-            number += 1;
-            outcome = visit(row).map_err(|error| error.context(format!("row {number}")));
-            outcome.is_ok()
-        };
-        let read = match self.is_array {
-            true => deserializer.deserialize_seq(Elements(&mut next)).and_then(|()| deserializer.end()),
-            false => deserializer
-                .into_iter::<Box<RawValue>>()
-                .map(|row| row.map(|row| next(row.get())))
-                .find(|more| !matches!(more, Ok(true)))
-                .transpose()
-                .map(drop),
-        };
-        outcome.and(read.map_err(syntax_error))
+        JsonValues::new(input).each(self.is_array, visit)
     }
 
     fn write_batch(&self, fields: &[Field], batch: &Batch, is_first: &mut bool) -> String {
@@ -128,7 +90,7 @@ impl Format for Json {
         batcher.finish().map_or(Ok(()), sink)
     }
 
-    fn write(&mut self, fields: &[Field], rows: &Spool, to: &Path) -> Result<()> {
+    fn write(&mut self, fields: &[Field], rows: &Spool, to: &File) -> Result<()> {
         let (bracket, mut is_first) = (|text: &str| self.is_array.then(|| Ok(text.to_owned())), true);
         let body = rows.batches().map(|batch| Ok(self.write_batch(fields, &batch?, &mut is_first)));
         self.source.write_text(to, bracket("[").into_iter().chain(body).chain(bracket("\n]\n")))

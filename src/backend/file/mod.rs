@@ -7,6 +7,7 @@ mod dialect;
 mod format;
 mod header;
 mod json;
+mod json_values;
 mod link;
 mod options;
 mod parquet;

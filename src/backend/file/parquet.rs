@@ -1,5 +1,6 @@
 //! Parquet, read and written by DuckDB.
 
+use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use super::format::Format;
@@ -53,7 +54,7 @@ impl Format for Parquet {
         self.engine.link()?.stream(&format!("select {} from {}", list.join(", "), self.relation()), &[], &fields, sink)
     }
 
-    fn write(&mut self, fields: &[Field], rows: &Spool, to: &Path) -> Result<()> {
+    fn write(&mut self, fields: &[Field], rows: &Spool, to: &File) -> Result<()> {
         let mut link = self.engine.link()?;
         let link: &mut dyn Link = &mut link;
         let quoted = |path: &Path| Duckdb.literal(Value::Text(&path.to_string_lossy()));
@@ -69,6 +70,19 @@ impl Format for Parquet {
         let published = self.engine.publish(fields.to_vec(), rows.clone());
         let options =
             format!("format parquet, use_tmp_file false, compression {}", Duckdb.literal(Value::Text(&codec)));
-        link.execute(&format!("copy {} to {} ({options})", published.sql(), quoted(to)), &[])
+        by_path(to, |path| link.execute(&format!("copy {} to {} ({options})", published.sql(), quoted(path)), &[]))
     }
+}
+
+/// DuckDB writes only to a path, and the new file may have none yet.
+#[cfg(unix)]
+fn by_path(file: &File, write: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
+    write(Path::new(&format!("/dev/fd/{}", std::os::fd::AsRawFd::as_raw_fd(file))))
+}
+
+#[cfg(not(unix))]
+fn by_path(mut file: &File, write: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
+    let path = tempfile::NamedTempFile::new()?.into_temp_path();
+    write(&path)?;
+    Ok(std::io::copy(&mut File::open(&path)?, &mut file).map(drop)?)
 }

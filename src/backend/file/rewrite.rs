@@ -1,7 +1,9 @@
 //! Collects the writes to a file, and carries them out by writing the file anew.
 
-use std::fs::{File, Metadata};
+use std::fs::Metadata;
 use std::path::Path;
+
+use atomic_write_file::AtomicWriteFile;
 
 use super::format::Format;
 use crate::backend::Write;
@@ -83,7 +85,7 @@ pub(super) fn is_unchanged(path: &Path, before: Option<&Metadata>) -> bool {
     path.metadata().ok().as_ref().map(stamp) == before.map(stamp)
 }
 
-/// Writes the rows beside the file and, once they are on the disk, gives them its name.
+/// Writes the rows to a new file, which on Linux has no name until it is on the disk and takes this one's.
 pub(super) fn replace(
     format: &mut dyn Format,
     fields: &[Field],
@@ -91,30 +93,14 @@ pub(super) fn replace(
     path: &Path,
     before: Option<&Metadata>,
 ) -> Result<()> {
-    let folder = path.parent().unwrap_or(Path::new("."));
-    let mut builder = tempfile::Builder::new();
-    // A file that replaces another stays private until it has that one's permissions.
+    let file = AtomicWriteFile::open(path)?;
+    // Only root may give a file away; a member of the group may still keep the group.
     #[cfg(unix)]
-    builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(if before.is_some() { 0o600 } else { 0o666 }));
-    let temporary = builder.prefix(".syncql-").tempfile_in(folder)?;
-    format.write(fields, rows, temporary.path())?;
-    let written = File::open(temporary.path())?;
-    if let Some(before) = before {
-        #[cfg(unix)]
-        {
-            use std::os::unix::fs::{MetadataExt, fchown};
-            // Only root may give a file away; a member of the group may still keep the group.
-            let _ = fchown(&written, Some(before.uid()), Some(before.gid()))
-                .or_else(|_| fchown(&written, None, Some(before.gid())));
-        }
-        written.set_permissions(before.permissions())?;
-    }
-    written.sync_all()?;
+    let _ = std::os::unix::fs::fchown(file.as_file(), None, before.map(std::os::unix::fs::MetadataExt::gid));
+    format.write(fields, rows, &file)?;
+    file.sync_all()?;
     if !is_unchanged(path, before) {
         bail!("another program changed the file during the sync");
     }
-    temporary.persist(path).map_err(|error| error.error)?;
-    #[cfg(unix)]
-    File::open(folder)?.sync_all()?;
-    Ok(())
+    Ok(file.commit()?)
 }

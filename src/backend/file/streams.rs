@@ -2,7 +2,6 @@
 
 use std::fs::File;
 use std::io::{self, BufWriter, Read, Write};
-use std::path::Path;
 
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 use encoding_rs_io::DecodeReaderBytesBuilder;
@@ -62,7 +61,7 @@ impl Source {
     }
 
     /// Writes text to `to` in this file's compression and encoding, with its byte order mark if it has one.
-    pub fn write_text(&self, to: &Path, pieces: impl Iterator<Item = Result<String>>) -> Result<()> {
+    pub fn write_text(&self, to: &File, pieces: impl Iterator<Item = Result<String>>) -> Result<()> {
         let mut start = Vec::new();
         let _ = self.bytes().and_then(|bytes| bytes.take(3).read_to_end(&mut start));
         let marked = Encoding::for_bom(&start).map(|(encoding, _)| encoding);
@@ -72,7 +71,7 @@ impl Source {
         let mut write = |out: &mut dyn Write| {
             pieces.try_for_each(|piece| Ok::<_, Error>(out.write_all(&encode(piece?, encoding)?)?))
         };
-        let mut file = BufWriter::new(File::create(to)?);
+        let mut file = BufWriter::new(to);
         match self.compression {
             Compression::None => write(&mut file)?,
             Compression::Gzip => {

@@ -1,8 +1,7 @@
 //! One sheet of an Excel workbook.
 
 use std::fs::File;
-use std::io::BufReader;
-use std::path::Path;
+use std::io::{BufReader, BufWriter, Write};
 
 use calamine::{DataRef, Reader};
 use rust_xlsxwriter::{Format as Style, Formula, Workbook, Worksheet};
@@ -215,7 +214,7 @@ impl Format for Xlsx {
         Ok(())
     }
 
-    fn write(&mut self, fields: &[Field], rows: &Spool, to: &Path) -> Result<()> {
+    fn write(&mut self, fields: &[Field], rows: &Spool, to: &File) -> Result<()> {
         let styles = ["yyyy-mm-dd", "yyyy-mm-dd hh:mm:ss"].map(|format| Style::new().set_num_format(format));
         let mut workbook = Workbook::new();
         let sheet = workbook.add_worksheet_with_constant_memory()?.set_name(&self.sheet)?;
@@ -252,6 +251,8 @@ impl Format for Xlsx {
                 write_cell(sheet, (number - 1, *place), spelled.as_deref().map_or(value, Value::Text), &styles)
             })
         })?;
-        Ok(workbook.save(to)?)
+        let mut file = BufWriter::new(to);
+        workbook.save_to_writer(&mut file)?;
+        Ok(file.flush()?)
     }
 }

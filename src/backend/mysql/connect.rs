@@ -10,7 +10,7 @@ use mysql::{ClientIdentity, Conn, DriverError, Opts, OptsBuilder, SslOpts};
 
 use super::dialect::Mysql;
 use super::link::MysqlLink;
-use crate::backend::link::{CONNECT_TIMEOUT, KEEPALIVE, LOCK_TIMEOUT};
+use crate::backend::link::{CONNECT_TIMEOUT, CONTENDED, KEEPALIVE, LOCK_TIMEOUT};
 use crate::backend::server_url::ServerUrl;
 use crate::backend::{Dialect, Driver, Environment, Link};
 use crate::model::{Cancel, Error, ErrorKind, Result, bail, failure};
@@ -33,14 +33,10 @@ impl From<mysql::Error> for Error {
                 // Bad data, a broken constraint, a trigger's `signal`; then strict mode's own complaints.
                 let is_of_a_row = ["22", "23", "45"].iter().any(|class| error.state.starts_with(class))
                     || matches!(error.code, 1265 | 1364 | 1366 | 1369 | 3819);
-                let changed = error.code == 1020;
+                let is_contended = matches!(error.code, 1020 | 1205 | 1213);
                 let error =
                     Self::new(error.message).of_kind(if is_of_a_row { ErrorKind::Row } else { ErrorKind::Failed });
-                if changed {
-                    error.with_hint("another client changed a row during the sync; run it again")
-                } else {
-                    error
-                }
+                if is_contended { error.with_hint(CONTENDED) } else { error }
             }
             mysql::Error::IoError(error) => failure!("the connection to the server failed: {error}"),
             mysql::Error::CodecError(error) => failure!("the connection to the server was lost: {error}"),

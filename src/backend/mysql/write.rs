@@ -11,6 +11,7 @@ use crate::spill::{Spool, SpoolWriter};
 const ROWS_PER_UPDATE: usize = 64;
 /// Without an index each statement reads the whole table, so it has to take more rows.
 const ROWS_PER_SCAN: usize = 1000;
+const PACKET_BYTES: usize = 8 << 20;
 
 /// Runs the statement for some rows of a batch, halving them until it fits into a packet.
 fn run_fitting(
@@ -140,15 +141,23 @@ pub(super) fn write(link: &mut MysqlLink, write: &Write, rows: &Spool) -> Result
         Operation::Update if is_indexed => ROWS_PER_UPDATE,
         _ => ROWS_PER_SCAN,
     };
-    let mut touched = 0;
+    // Statements share a packet, so that more rows cost no more round trips. The server stops at the first that fails.
+    let (mut touched, mut packet, room) = (0, String::new(), link.max_packet.min(PACKET_BYTES));
+    let mut add = |link: &mut MysqlLink, sql: &str| {
+        if !packet.is_empty() && packet.len() + sql.len() + 64 > room {
+            touched += link.run(&std::mem::take(&mut packet))?;
+        }
+        packet.extend([if packet.is_empty() { "" } else { ";" }, sql]);
+        Ok(())
+    };
     for batch in rows.batches() {
         let batch = batch?;
         for start in (0..batch.rows).step_by(group) {
             let part = batch.slice(start..batch.rows.min(start.saturating_add(group)));
-            run_fitting(link, &part, &statement, &mut |link, sql| link.run(sql).map(|rows| touched += rows))?;
+            run_fitting(link, &part, &statement, &mut add)?;
         }
     }
-    Ok(touched)
+    Ok(touched + if packet.is_empty() { 0 } else { link.run(&packet)? })
 }
 
 pub(super) fn insert_returning(link: &mut MysqlLink, write: &Write, rows: &Spool, returned: &[usize]) -> Result<Spool> {

@@ -147,3 +147,29 @@ pub(super) fn encode(value: Value, field: &Field, out: &mut BytesMut) -> Result<
     out[start..start + 4].copy_from_slice(&length.to_be_bytes());
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::super::wire::server_error;
+    use super::*;
+
+    #[test]
+    fn any_bytes_are_a_row_or_an_error() {
+        let numbers = [Type::BIGINT, Type::Bool, Type::Real, Type::Double, Type::Numeric, Type::Numeric];
+        let others = [Type::Date, Type::Time(6), Type::TIMESTAMP, Type::Uuid, Type::Json, Type::TEXT];
+        let (types, mut random, mut decoded) = ([numbers, others].concat(), fastrand::Rng::with_seed(1), 0);
+        let trials = if std::env::var_os("TORTURE").is_some() { 1_000_000 } else { 10_000 };
+        for _ in 0..trials {
+            let (length, mut body) = ([0, 1, 4, 8, 10, 12, 16, 17][random.usize(..8)], vec![0, 1, 0, 0, 0]);
+            body.push(length);
+            body.extend((0..length).map(|_| [0, 0, 0, 1, 0x40, 0x7f, 0x80, 0xff, random.u8(..)][random.usize(..9)]));
+            body.truncate(random.usize(..20 * body.len()));
+            let (ty, mut column) = (&types[random.usize(..types.len())], [Column::default()]);
+            if decode_row(&body, std::slice::from_ref(ty), &mut column, &mut String::new()).is_ok() {
+                decoded += usize::from(!column[0].get(0).to_string().is_empty());
+            }
+            assert!(server_error(&body).message().len() < 3 * body.len() + 9);
+        }
+        assert!(decoded > trials / 4 && decoded < trials);
+    }
+}

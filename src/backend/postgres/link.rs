@@ -58,6 +58,7 @@ impl Driver for PostgresDriver {
             cancel: self.cancel.clone(),
             prepared: HashMap::new(),
             in_transaction: false,
+            has_failed: false,
         };
         // No value's text may depend on the server's settings, and a scan should start at the table's start.
         let setup = format!(
@@ -93,6 +94,7 @@ pub(super) struct PostgresLink {
     /// Kept only within a transaction, so that neither a pooler nor a changed table can outdate them.
     prepared: HashMap<String, Statement>,
     in_transaction: bool,
+    has_failed: bool,
 }
 
 /// The parameters of a statement: all in text, or all in binary.
@@ -124,7 +126,7 @@ impl PostgresLink {
             };
             match tag {
                 b'Z' => {
-                    self.in_transaction = body != b"I";
+                    (self.in_transaction, self.has_failed) = (body != b"I", body == b"E");
                     return outcome.map(|()| rows);
                 }
                 b'E' => outcome = outcome.and(Err(server_error(body))),
@@ -343,7 +345,11 @@ impl Link for PostgresLink {
         self.execute(&format!("select pg_advisory_unlock({number})"), &[])
     }
 
+    /// The server answers the commit of a failed transaction with a rollback, and no error.
     fn commit(&mut self) -> Result<()> {
+        if self.has_failed {
+            return Err(failure!("a statement of the transaction had failed, so it was rolled back"));
+        }
         self.end("commit")
     }
 

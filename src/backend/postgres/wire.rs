@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use bytes::BytesMut;
 
+use crate::backend::link::CONTENDED;
 use crate::model::{Error, ErrorKind, Result, failure};
 
 const BUFFER_BYTES: usize = 256 << 10;
@@ -153,6 +154,8 @@ pub(super) fn server_error(body: &[u8]) -> Error {
     let is_of_a_row = ["22", "23", "44", "54000", "P0001"].iter().any(|class| code.starts_with(class));
     let error = error.of_kind(if is_of_a_row { ErrorKind::Row } else { ErrorKind::Failed });
     match part(b'H') {
+        // A deadlock, a conflict, a lock that was not to be had.
+        _ if code.starts_with("40") || code == "55P03" => error.with_hint(CONTENDED),
         Some(hint) => error.with_hint(hint),
         None => error,
     }
