@@ -12,7 +12,7 @@ endif
 JSON_SERVER := target/json-server
 PYTHON_TOOLS := target/python-tools
 
-.PHONY: build demo test lint bench
+.PHONY: build demo test-tools test torture lint bench scale
 
 build:
 	cargo build --release $(FLAGS)
@@ -21,10 +21,16 @@ demo: build
 	@cat samples/limits.sql
 	@target/release/syncql samples/limits.sql
 
-test:
+test-tools:
 	scripts/install-packages postgresql mariadb-server python3-aiosmtpd $(if $(shell command -v npm),,npm)
 	test -e $(JSON_SERVER)/node_modules || npm install --silent --ignore-scripts --prefix $(JSON_SERVER) json-server@0.17.4
+
+test: test-tools
 	cargo test $(FLAGS)
+
+# Optimized, but with the checks of a debug build.
+torture: test-tools
+	TORTURE=1 cargo test $(FLAGS) --config profile.dev.package.syncql.opt-level=2 --no-fail-fast -- --nocapture promises any_history any_bytes
 
 lint:
 	cargo fmt --check

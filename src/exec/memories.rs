@@ -10,7 +10,7 @@ use crate::backend::{Access, Dialect};
 use crate::model::{Field, Result, Type, Value, failure};
 use crate::spill::{Spool, SpoolWriter};
 use crate::state::{Memory, Record, Store, ids};
-use crate::syntax::Sql;
+use crate::syntax::{Sql, without_placeholders};
 
 /// Each call of `target_id` reads its arguments three times, so nesting them multiplies the text.
 const MAX_LOOKUPS: usize = 200;
@@ -95,7 +95,7 @@ impl Context {
                 "(case when coalesce({all}) is not null then coalesce((select min(syncql_target) from {} where {}), error({} || concat_ws(', ', {all}))) end)",
                 pairs.sql(),
                 matches.collect::<Vec<_>>().join(" and "),
-                Duckdb.literal(Value::Text(&cause)).replace("${", "$${"),
+                without_placeholders(&Duckdb.literal(Value::Text(&cause))),
                 all = keys.join(", ")
             );
             let bytes = tokens.bytes(call..end);

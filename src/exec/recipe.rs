@@ -10,7 +10,7 @@ use crate::backend::duckdb::Duckdb;
 use crate::model::{Error, Result, Scalar, Value, failure};
 use crate::state::Prelude;
 use crate::syntax::ast::{Block, Statement};
-use crate::syntax::{Renderer, Scope, Sql, mask_secrets, parse};
+use crate::syntax::{Renderer, Scope, Sql, mask_secrets, parse, without_placeholders};
 
 /// The `attach` and `define` statements that lead to a connection or a placeholder, in the order in which they ran.
 #[derive(Clone, Default)]
@@ -28,7 +28,7 @@ impl Recipe {
 
     /// For a value that no statement could compute again.
     pub fn of_value(name: &str, value: Value) -> Self {
-        let statement = format!("define {name} = {}", Duckdb.literal(value).replace("${", "$${"));
+        let statement = format!("define {name} = {}", without_placeholders(&Duckdb.literal(value)));
         let has_secret = mask_secrets(&statement) != statement;
         Self::default().then(statement, has_secret)
     }
@@ -106,7 +106,9 @@ impl Context {
         }
         let mut prelude = self.prelude(recipe, what)?;
         let is_memory = self.catalog.is_memory(&default.database);
-        prelude.statements.extend((!is_memory).then(|| format!("use {}", Duckdb.quote(&default.alias))));
+        prelude
+            .statements
+            .extend((!is_memory).then(|| format!("use {}", without_placeholders(&Duckdb.quote(&default.alias)))));
         prelude.statements.extend(self.settings.statements());
         Ok(prelude)
     }

@@ -77,7 +77,7 @@ pub struct Path {
 impl Path {
     /// A name that the user did not write.
     pub fn of(name: &str) -> Self {
-        let text = format!("\"{}\"", name.replace('"', "\"\"").replace("${", "$${"));
+        let text = super::without_placeholders(&format!("\"{}\"", name.replace('"', "\"\"")));
         Self { parts: vec![Sql { text, span: 0..0 }], span: 0..0 }
     }
 

@@ -15,7 +15,7 @@ mod union;
 pub use lexer::{Sql, Tokens};
 pub use location::{StatementText, mask_secrets};
 pub use parser::{parse, parse_block, parse_table};
-pub use placeholders::{Bound, Renderer, Scope};
+pub use placeholders::{Bound, Renderer, Scope, without_placeholders};
 pub use plain::{Plain, Written};
 pub use references::{Reference, find_references};
 pub use split::Splitter;

@@ -25,6 +25,7 @@ fn pieces(mut text: &str, hash: fn(&str) -> bool) -> Result<Vec<Piece<'_>>> {
         let rest = &text[at..];
         let (piece, length) = match (hash_length(rest), rest.starts_with("${").then(|| rest.find('}'))) {
             _ if rest.starts_with("$${") => (Piece::Text("${"), 3),
+            _ if rest.starts_with("${#}") => (Piece::Text("#"), 4),
             (_, Some(Some(end))) => (Piece::Placeholder(&rest[2..end]), end + 1),
             (_, Some(None)) => {
                 return Err(failure!("a placeholder has no closing brace").with_hint("write $${ for the characters ${"));
@@ -42,6 +43,18 @@ fn pieces(mut text: &str, hash: fn(&str) -> bool) -> Result<Vec<Piece<'_>>> {
 fn has_placeholders(text: &str, hash: fn(&str) -> bool) -> bool {
     text.contains("${")
         || pieces(text, hash).is_ok_and(|pieces| pieces.iter().any(|piece| matches!(piece, Piece::Placeholder(_))))
+}
+
+/// A quoted name or text that the user did not write, spelled so that no part of it is taken for a placeholder.
+pub fn without_placeholders(quoted: &str) -> String {
+    let text = quoted.replace("${", "$${");
+    let has_hash_name = text.split('#').any(is_hash_name);
+    // A `#` after `$` cannot close a placeholder.
+    if has_hash_name {
+        text.split("$#").map(|part| part.replace('#', "${#}")).collect::<Vec<_>>().join("$#")
+    } else {
+        text
+    }
 }
 
 fn interpolate(text: &str, scope: &dyn Scope, hash: fn(&str) -> bool) -> Result<String> {

@@ -13,6 +13,7 @@ use crate::model::{Batch, Column, Error, Field, Result, Table, Type, Value, fail
 use crate::plan::{Plan, find_column};
 use crate::syntax::Sql;
 use crate::syntax::ast::{Sync, TableKind};
+use crate::syntax::without_placeholders;
 
 pub(super) struct Transform {
     /// The source after `map`: its own columns, then the new ones.
@@ -119,7 +120,7 @@ impl Transform {
                 .with_hint("a condition on the target belongs in an action's \"when\"")),
         };
         let texts = expressions.iter().map(|sql| with_plain_names(sql, &rename)).collect::<Result<Vec<_>>>()?;
-        let name = |column: &usize| Duckdb.quote(&row.fields[*column].name);
+        let name = |column: &usize| without_placeholders(&Duckdb.quote(&row.fields[*column].name));
         let kept = transform.inputs.iter().filter(|column| !transform.mapped.contains(column)).map(name);
         let computed = transform.mapped.iter().zip(&texts).map(|(column, text)| format!("{text} as {}", name(column)));
         let from = format!(

@@ -51,7 +51,7 @@ fn names_and_values_stay_text(mut bench: Bench, _: Backend) {
         let (source, target, key) = (format!("\"${{t{i}}}\"@a"), format!("\"${{t{i}}}\"@b"), format!("\"${{t{i}}}\""));
         let other = format!("\"${{t{}}}\"", (i + 1) % TEXTS.len());
         let state = format!("named {key} track changes using triggers keep ids keep undo task note mode bulk");
-        let sync = format!("sync {source} to {target} {ALL} {state}");
+        let sync = format!("sync {source} to {target} {ALL} map {other} = {other} || '' {state}");
         bench.run(&format!("sync wanted to {source} identified by {key}; {sync}"));
         let spoil = format!(
             "update {target} set {other} = 'x${{t3}}' where {key} = ${{t0}}; delete from {target} where {key} = '${{t3}}';
