@@ -1,4 +1,4 @@
-//! rsync for tables, in SQL.
+//! rsync for tables, in SQL. A [`Session`] runs the statements that the command runs.
 //!
 //! ```
 //! let mut session = syncql::Session::default();
@@ -9,6 +9,8 @@
 //! assert_eq!(results[0].get(0, "inserted"), Some(syncql::Value::Int(2)));
 //! # Ok::<(), syncql::Error>(())
 //! ```
+
+#![warn(missing_docs)]
 
 mod apply;
 mod backend;

@@ -5,6 +5,7 @@ use crate::model::{Batch, Cancel, Error, Field, Result, Scalar, Value, find_name
 use crate::syntax::ast::Statement;
 use crate::syntax::{Splitter, Sql, StatementText, parse};
 
+/// How a session starts.
 #[derive(Clone, Debug, Default)]
 pub struct Options {
     /// Write to nothing but `memory`.
@@ -20,15 +21,19 @@ pub struct Session(Context);
 /// The result of one statement, held in memory.
 #[derive(Clone, Debug, Default)]
 pub struct ResultSet {
+    /// Its columns.
     pub fields: Vec<Field>,
+    /// Its rows.
     pub batches: Vec<Batch>,
 }
 
 impl ResultSet {
+    /// The cells of each row.
     pub fn rows(&self) -> impl Iterator<Item = Vec<Value<'_>>> {
         self.batches.iter().flat_map(|batch| (0..batch.rows).map(|row| batch.row(row).collect()))
     }
 
+    /// One cell, by the number of its row from 0 and the name of its column.
     pub fn get(&self, row: usize, column: &str) -> Option<Value<'_>> {
         Some(self.rows().nth(row)?[find_name(column, self.fields.iter().map(|field| field.name.as_str()))?])
     }
@@ -66,6 +71,7 @@ fn located(text: &StatementText, error: &Error) -> Error {
 }
 
 impl Session {
+    /// Opens nothing yet.
     pub fn new(options: Options) -> Self {
         Self(Context::new(options.dry_run, options.home))
     }

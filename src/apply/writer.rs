@@ -6,7 +6,7 @@ use super::constraints::contested_uniques;
 use super::step::Step;
 use super::{Changes, Release};
 use crate::backend::{Database, Write};
-use crate::model::{Batch, Error, ErrorKind, Operation, Result, Table, failure};
+use crate::model::{Batch, Error, ErrorKind, Meter, Operation, Result, Table, failure};
 use crate::plan::{Pairing, Plan};
 use crate::spill::Spool;
 use crate::syntax::ast::Timing;
@@ -37,6 +37,7 @@ pub struct Writer<'a> {
     /// The tables as they now are, with the plans' columns in the plans' order.
     pub targets: &'a [Table],
     pub hooks: &'a mut dyn Hooks,
+    pub meter: &'a Meter,
     /// Whether a row may fail without failing the statement.
     pub is_tolerant: bool,
     pub release: Release,
@@ -74,7 +75,12 @@ impl Writer<'_> {
         let outcome = work(self);
         match outcome {
             Err(error) if error.kind() != ErrorKind::Row => Err(error),
-            outcome => self.database.link()?.end_savepoint(number, outcome.is_ok()).map(|()| outcome),
+            outcome => match (self.database.link()?.end_savepoint(number, outcome.is_ok()), outcome) {
+                (Ok(()), outcome) => Ok(outcome),
+                // In SQLite, a trigger may end the whole transaction.
+                (Err(error), Err(cause)) => Err(error.of_kind(ErrorKind::Failed).context(cause)),
+                (Err(error), Ok(_)) => Err(error),
+            },
         }
     }
 
@@ -159,7 +165,12 @@ impl Writer<'_> {
         let (table, address) = step
             .address(plan, &self.targets[step.table])
             .ok_or_else(|| failure!("a new row cannot be found again to complete it"))?;
-        let values = rows.project(step.columns.iter().chain(&address).map(|(_, place)| *place));
+        let (values, meter) =
+            (rows.project(step.columns.iter().chain(&address).map(|(_, place)| *place)), self.meter.clone());
+        let values = values.view(move |batch| {
+            meter.advance(batch.rows);
+            batch
+        });
         let [columns, address] =
             [&step.columns, &address].map(|list| list.iter().map(|(column, _)| *column).collect::<Vec<_>>());
         let write = Write { table: &table, operation, columns: &columns, defaults: &step.defaults, address: &address };

@@ -68,9 +68,10 @@ impl Database {
         if access == Access::Write {
             self.driver.make_writable()?;
         }
-        self.link()?.begin(access)?;
+        let begun = self.link()?.begin(access);
         *self.transaction.lock() = Some(access);
-        Ok(true)
+        // One that was begun in spite of the error would swallow the next statement's writes.
+        begun.map(|()| true).inspect_err(|_| self.rollback())
     }
 
     pub fn commit(&self) -> Result<()> {

@@ -43,6 +43,11 @@ pub trait Dialect: Send + Sync {
         None
     }
 
+    /// A query for about how many rows a table has.
+    fn row_estimate(&self, table: &TableName) -> Option<String> {
+        (self.family() != Family::File).then(|| format!("select count(*) from {}", self.table(table)))
+    }
+
     fn table_options(&self) -> &'static str {
         ""
     }

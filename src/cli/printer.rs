@@ -1,9 +1,9 @@
-//! Prints results in the four formats, and messages.
+//! Prints results in the four formats.
 
-use std::io::{IsTerminal, Write};
-
-use comfy_table::{Cell, CellAlignment, ContentArrangement, Table, presets};
-
+use super::grid::{Grid, texts};
+use super::progress::Progress;
+use super::screen::Screen;
+use super::terminal::{complain, harmless};
 use crate::backend::file::write_csv_field;
 use crate::exec::{Output, ResultKind};
 use crate::model::{Batch, Field, Result, Value, json};
@@ -20,132 +20,60 @@ pub(super) enum Format {
 }
 
 pub(super) struct Printer {
-    format: Format,
+    pub format: Format,
+    pub screen: Screen,
+    pub progress: Progress,
     names: Vec<String>,
     kind: ResultKind,
     /// Of the present result.
     rows: usize,
-    cells: Vec<Vec<Cell>>,
+    grid: Option<Grid>,
     /// Text that has not been written yet.
     text: String,
-    is_terminal: bool,
-    is_closed: bool,
 }
 
-/// Text in which no character can command the terminal, but for those in `kept`.
-fn harmless(text: &str, kept: &str) -> String {
-    let is_command = |c: char| {
-        (c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')) && !kept.contains(c)
-    };
-    if text.bytes().all(|byte| (b' '..=b'~').contains(&byte)) {
-        return text.into();
-    }
-    text.chars().fold(String::with_capacity(text.len()), |mut out, c| {
-        if is_command(c) {
-            out.extend(c.escape_default())
-        } else {
-            out.push(c)
-        }
-        out
-    })
-}
-
-pub(super) fn complain(level: &str, message: &str) {
-    let _ = writeln!(std::io::stderr(), "{level}: {}", harmless(message, "\n"));
-}
-
-/// `city: Oslo → Bergen`.
-fn describe_changes(changes: &str) -> String {
-    let columns: serde_json::Map<String, serde_json::Value> = serde_json::from_str(changes).unwrap_or_default();
-    let show = |value: &serde_json::Value| {
-        if value.is_null() { "NULL".into() } else { value.as_str().map_or(value.to_string(), str::to_owned) }
-    };
-    columns
-        .iter()
-        .map(|(name, change)| format!("{name}: {} → {}", show(&change["old"]), show(&change["new"])))
-        .collect::<Vec<_>>()
-        .join(", ")
-}
-
-fn markdown_line(cells: impl Iterator<Item = String>) -> String {
-    let mut line = String::from("|");
+fn markdown_line(text: &mut String, cells: impl Iterator<Item = String>) {
+    text.push('|');
     for cell in cells {
-        line.push(' ');
+        text.push(' ');
         for c in cell.chars() {
-            line.extend(matches!(c, '\\' | '|' | '<' | '[' | ']' | '`' | '*' | '&').then_some('\\'));
-            line.push(c);
+            text.extend(matches!(c, '\\' | '|' | '<' | '[' | ']' | '`' | '*' | '&').then_some('\\'));
+            text.push(c);
         }
-        line.push_str(" |");
+        text.push_str(" |");
     }
-    line + "\n"
+    text.push('\n');
+}
+
+fn csv_line<'a>(text: &mut String, values: impl Iterator<Item = Value<'a>>) {
+    for (i, value) in values.enumerate() {
+        text.push_str(if i == 0 { "" } else { "," });
+        write_csv_field(text, value, b',', false);
+    }
+    text.push('\n');
 }
 
 impl Printer {
     pub fn new(format: Format) -> Self {
-        let is_terminal = std::io::stdout().is_terminal();
-        Self {
-            format,
-            names: Vec::new(),
-            kind: ResultKind::Rows,
-            rows: 0,
-            cells: Vec::new(),
-            text: String::new(),
-            is_terminal,
-            is_closed: false,
-        }
-    }
-
-    /// Whether the reader of standard output has gone.
-    pub fn is_closed(&self) -> bool {
-        self.is_closed
+        let (screen, progress, (names, rows, grid, text)) = (Screen::new(), Progress::new(), Default::default());
+        Self { format, screen, progress, names, kind: ResultKind::Rows, rows, grid, text }
     }
 
     /// Drops a result that failed. A JSON array stays unclosed, so that no one takes it for whole.
     pub fn abandon(&mut self) {
         self.text = if self.format == Format::Json && self.rows > 0 { "\n".into() } else { String::new() };
-        (self.rows, self.cells) = (0, Vec::new());
+        (self.rows, self.grid) = (0, None);
         let _ = self.write();
     }
 
     fn write(&mut self) -> Result<()> {
-        if self.is_terminal {
+        self.progress.clear();
+        if self.screen.is_terminal && matches!(self.format, Format::Csv | Format::Json) {
             self.text = harmless(&self.text, "\n");
         }
-        let mut out = std::io::stdout().lock();
-        let written = out.write_all(self.text.as_bytes()).and_then(|()| out.flush());
+        let written = self.screen.write(&self.text);
         self.text.clear();
-        self.is_closed |= written.as_ref().is_err_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe);
         Ok(written?)
-    }
-
-    fn shown(&self, column: usize, value: Value) -> String {
-        match value {
-            Value::Null => "NULL".into(),
-            Value::Text("NULL") => "'NULL'".into(),
-            Value::Json(changes) if self.kind == ResultKind::Changes && column + 1 == self.names.len() => {
-                harmless(&describe_changes(changes), "")
-            }
-            _ => harmless(&value.to_string(), if self.format == Format::Table { "\n" } else { "" }),
-        }
-    }
-
-    fn csv_line<'a>(text: &mut String, values: impl Iterator<Item = Value<'a>>) {
-        for (i, value) in values.enumerate() {
-            text.push_str(if i == 0 { "" } else { "," });
-            write_csv_field(text, value, b',', false);
-        }
-        text.push('\n');
-    }
-
-    fn draw_table(&mut self) {
-        let mut table = Table::new();
-        table.load_style(presets::UTF8_FULL_CONDENSED);
-        // A terminal that was never given a size reports no width.
-        if table.width().is_some_and(|width| width > 0) {
-            table.set_content_arrangement(ContentArrangement::Dynamic);
-        }
-        table.set_header(self.names.iter().map(|name| harmless(name, ""))).add_rows(self.cells.drain(..));
-        self.text += &format!("{table}\n");
     }
 }
 
@@ -153,11 +81,11 @@ impl Output for Printer {
     fn start(&mut self, fields: &[Field], kind: ResultKind) -> Result<()> {
         (self.names, self.kind) = (fields.iter().map(|field| field.name.clone()).collect(), kind);
         match self.format {
-            Format::Table => {}
-            Format::Csv => Self::csv_line(&mut self.text, self.names.iter().map(|name| Value::Text(name))),
+            Format::Table => self.grid = Some(Grid::new(&self.names, kind, self.screen.size().map(|(_, width)| width))),
+            Format::Csv => csv_line(&mut self.text, self.names.iter().map(|name| Value::Text(name))),
             Format::Markdown => {
-                self.text += &(markdown_line(self.names.iter().map(|name| harmless(name, "")))
-                    + &markdown_line(fields.iter().map(|_| "---".into())))
+                markdown_line(&mut self.text, self.names.iter().map(|name| harmless(name, "")));
+                markdown_line(&mut self.text, fields.iter().map(|_| "---".into()));
             }
             Format::Json => {
                 self.text.push('[');
@@ -176,28 +104,17 @@ impl Output for Printer {
 
     fn rows(&mut self, batch: &Batch) -> Result<()> {
         for row in 0..batch.rows {
-            match self.format {
-                Format::Csv => Self::csv_line(&mut self.text, batch.row(row)),
-                Format::Json => {
+            match (self.format, &mut self.grid) {
+                (_, Some(grid)) => {
+                    self.text.extend((grid.rows() == TABLE_ROWS).then(|| grid.draw()));
+                    grid.add(batch, row);
+                }
+                (Format::Json, _) => {
                     self.text.push_str(if self.rows == 0 { "" } else { "," });
                     json::write_object(&mut self.text, self.names.iter().map(String::as_str).zip(batch.row(row)));
                 }
-                Format::Markdown => {
-                    self.text +=
-                        &markdown_line(batch.row(row).enumerate().map(|(column, value)| self.shown(column, value)))
-                }
-                Format::Table => {
-                    if self.cells.len() == TABLE_ROWS {
-                        self.draw_table();
-                    }
-                    let alignment =
-                        |value: Value| if value.is_number() { CellAlignment::Right } else { CellAlignment::Left };
-                    let cells = batch
-                        .row(row)
-                        .enumerate()
-                        .map(|(column, value)| Cell::new(self.shown(column, value)).set_alignment(alignment(value)));
-                    self.cells.push(cells.collect());
-                }
+                (Format::Markdown, _) => markdown_line(&mut self.text, texts(self.kind, batch, row, "")),
+                _ => csv_line(&mut self.text, batch.row(row)),
             }
             self.rows += 1;
         }
@@ -205,17 +122,19 @@ impl Output for Printer {
     }
 
     fn finish(&mut self) -> Result<()> {
+        self.text.extend(self.grid.take().map(|mut grid| grid.draw()));
         match self.format {
-            Format::Table => self.draw_table(),
+            Format::Table if self.screen.is_terminal && self.rows > 9 => self.text += &format!("{} rows\n", self.rows),
             Format::Json => self.text.push_str("]\n"),
             Format::Markdown => self.text.push('\n'),
-            Format::Csv => {}
+            _ => {}
         }
         self.rows = 0;
         self.write()
     }
 
     fn warning(&mut self, message: &str) {
+        self.progress.clear();
         complain("warning", message);
     }
 }

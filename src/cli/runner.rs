@@ -1,4 +1,4 @@
-//! Reads the arguments, and runs scripts, text or standard input.
+//! Runs scripts, text or standard input.
 
 use std::io::{BufRead, BufReader, IsTerminal, Read};
 use std::process::ExitCode;
@@ -6,7 +6,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use clap::Parser;
 
-use super::printer::{Format, Printer, complain};
+use super::arguments::{Arguments, Service, generate};
+use super::printer::{Format, Printer};
+use super::screen::IS_PAGING;
+use super::terminal::complain;
 use super::{console, worker};
 use crate::model::{Error, ErrorKind, Result, Value, failure};
 use crate::session::{Options, Parsed, Session};
@@ -22,49 +25,6 @@ const MAX_SCRIPT_BYTES: u64 = 256 << 20;
 /// Whether Ctrl-C has nothing to cancel, because standard input is being waited for.
 static IS_WAITING: AtomicBool = AtomicBool::new(false);
 
-/// rsync for tables, in SQL. Without scripts or -c, statements are read from the console or standard input.
-#[derive(Parser)]
-#[command(version, disable_help_subcommand = true)]
-struct Arguments {
-    #[command(subcommand)]
-    service: Option<Service>,
-    /// Scripts to run in one session; - is standard input
-    scripts: Vec<String>,
-    /// Run this text, after any scripts
-    #[arg(short, long, value_name = "TEXT", allow_hyphen_values = true)]
-    command: Vec<String>,
-    /// Define a placeholder
-    #[arg(short = 'D', long, value_name = "NAME=VALUE", value_parser = definition)]
-    define: Vec<(String, String)>,
-    #[arg(long, value_enum, global = true, default_value = "table")]
-    format: Format,
-    /// Report what each sync would do, and write only to memory
-    #[arg(long)]
-    dry_run: bool,
-    /// Like --dry-run, and exit with 3 if there are differences
-    #[arg(long)]
-    check: bool,
-    /// Go on after a failed statement, and exit with 1 at the end
-    #[arg(long)]
-    keep_going: bool,
-    /// The home store, for jobs, tasks and the history of named syncs
-    #[arg(long, global = true, env = "SYNCQL_HOME", hide_env_values = true, value_name = "PATH|URL")]
-    home: Option<String>,
-}
-
-#[derive(clap::Subcommand)]
-enum Service {
-    /// Run due jobs and queued tasks. With --format json, the log is JSON
-    Worker(worker::Arguments),
-}
-
-fn definition(text: &str) -> Result<(String, String), &'static str> {
-    text.split_once('=')
-        .filter(|(name, _)| !name.is_empty())
-        .map(|(name, value)| (name.into(), value.into()))
-        .ok_or("expected NAME=VALUE")
-}
-
 pub(super) fn read_script(path: &str) -> Result<String> {
     let mut text = String::new();
     let read = std::fs::File::open(path).and_then(|file| file.take(MAX_SCRIPT_BYTES + 1).read_to_string(&mut text));
@@ -76,7 +36,7 @@ pub(super) fn read_script(path: &str) -> Result<String> {
 
 pub(super) struct Runner {
     pub session: Session,
-    printer: Printer,
+    pub printer: Printer,
     pub keep_going: bool,
     has_failed: bool,
 }
@@ -84,13 +44,14 @@ pub(super) struct Runner {
 impl Runner {
     /// Shows an error, and returns the exit status if nothing more is to run.
     fn settle(&mut self, outcome: Result<()>) -> Result<(), u8> {
-        let Err(error) = outcome else { return Ok(()) };
+        outcome.is_err().then(|| self.printer.abandon());
+        let has_left_pager = self.printer.screen.end();
+        let Some(error) = outcome.err().filter(|_| !has_left_pager) else { return Ok(()) };
         self.session.context().fail_transaction();
         self.has_failed = true;
-        if self.printer.is_closed() {
+        if self.printer.screen.is_closed {
             return Err(FAILED);
         }
-        self.printer.abandon();
         complain("error", error.message());
         match error.kind() {
             ErrorKind::Interrupted => Err(INTERRUPTED),
@@ -99,9 +60,21 @@ impl Runner {
         }
     }
 
-    pub fn run_text(&mut self, text: StatementText) -> Result<(), u8> {
-        let outcome = Parsed::new(text).and_then(|statement| self.session.run(&statement, &mut self.printer));
+    fn run_one(&mut self, statement: &Parsed) -> Result<(), u8> {
+        self.printer.screen.outlasts_pager = self.session.context().is_in_transaction();
+        let outcome = self.session.run(statement, &mut self.printer);
         self.settle(outcome)
+    }
+
+    pub fn run_text(&mut self, text: StatementText) -> Result<(), u8> {
+        match Parsed::new(text) {
+            Ok(statement) => self.run_one(&statement),
+            Err(error) => self.settle(Err(error)),
+        }
+    }
+
+    pub fn run_all(&mut self, statements: &[Parsed]) -> Result<(), u8> {
+        statements.iter().try_for_each(|statement| self.run_one(statement))
     }
 
     /// Runs each statement as soon as its `;` has arrived.
@@ -158,13 +131,9 @@ impl Runner {
         }
         scripts.extend(scripts.is_empty().then_some(None));
         for script in scripts {
-            let Some(statements) = script else {
-                self.run_stdin()?;
-                continue;
-            };
-            for statement in &statements {
-                let outcome = self.session.run(statement, &mut self.printer);
-                self.settle(outcome)?;
+            match script {
+                Some(statements) => self.run_all(&statements)?,
+                None => self.run_stdin()?,
             }
         }
         if self.session.context().abandon_transaction() {
@@ -180,6 +149,9 @@ impl Runner {
 
 pub fn main() -> ExitCode {
     let arguments = Arguments::parse();
+    if let Some(what) = &arguments.generate {
+        return generate(what).map_or(FAILED.into(), |()| ExitCode::SUCCESS);
+    }
     let home = arguments.home.clone().filter(|home| !home.is_empty());
     if let Some(Service::Worker(own)) = &arguments.service {
         let has_others = arguments.dry_run
@@ -201,16 +173,16 @@ pub fn main() -> ExitCode {
     let cancel = session.canceller();
     // Without the handler, Ctrl-C ends the process, and the databases roll back by themselves.
     let _ = ctrlc::set_handler(move || {
+        if IS_PAGING.load(Ordering::SeqCst) {
+            return;
+        }
         if IS_WAITING.load(Ordering::SeqCst) || cancel.check().is_err() {
             std::process::exit(INTERRUPTED.into());
         }
         cancel.request();
     });
-    let mut runner = Runner {
-        session,
-        printer: Printer::new(arguments.format),
-        keep_going: arguments.keep_going,
-        has_failed: false,
-    };
+    let printer = Printer::new(arguments.format);
+    session.context().meter = printer.progress.meter.clone();
+    let mut runner = Runner { session, printer, keep_going: arguments.keep_going, has_failed: false };
     runner.run(&arguments).map_or_else(ExitCode::from, |()| ExitCode::SUCCESS)
 }

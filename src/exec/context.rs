@@ -12,8 +12,8 @@ use super::settings::Settings;
 use super::tasks::Changes;
 use crate::backend::duckdb::Published;
 use crate::backend::{Access, Database, Environment};
-use crate::model::{Batch, Cancel, Family, Result, Scalar, bail, failure};
-use crate::spill::Spool;
+use crate::model::{Batch, Cancel, Error, ErrorKind, Family, Meter, Result, Scalar, bail, failure};
+use crate::spill::{Budget, Spool};
 use crate::state::{Home, QueueAddress, TaskDefinition};
 use crate::syntax::Scope;
 
@@ -47,6 +47,10 @@ pub struct Context {
     /// Rows that an open DuckDB transaction may have to read again.
     pub(super) retained: Vec<Arc<Published>>,
     pub(super) settings: Settings,
+    /// Above the setting, once a statement could not do with that.
+    engine_budget: Budget,
+    /// Whether the running statement has begun to hand out its result.
+    pub(super) is_showing: bool,
     /// Of the syncs without a name.
     pub(super) entries: Vec<Spool>,
     pub(super) warnings: Vec<String>,
@@ -72,6 +76,7 @@ pub struct Context {
     home: Arc<OnceLock<Result<Home>>>,
     pub(super) dry_run: bool,
     pub found_differences: bool,
+    pub meter: Meter,
 }
 
 impl Context {
@@ -90,6 +95,8 @@ impl Context {
             outcome: Vec::new(),
             retained: Vec::new(),
             settings: Settings::default(),
+            engine_budget: Budget::DEFAULT,
+            is_showing: false,
             fetching: Fetching::default(),
             changes: None,
             filled_queues: Vec::new(),
@@ -106,6 +113,7 @@ impl Context {
             home_address,
             dry_run,
             found_differences: false,
+            meter: Meter::default(),
         }
     }
 
@@ -173,6 +181,10 @@ impl Context {
         self.locals.iter().rev().find(|(own, _)| own == name).map(|(_, value)| value)
     }
 
+    pub fn is_in_transaction(&self) -> bool {
+        self.transaction.is_some()
+    }
+
     pub(super) fn refuse_in_transaction(&self, what: &str) -> Result<()> {
         match self.transaction {
             Some(_) => Err(failure!("{what} cannot run between begin and commit").with_hint("commit first")),
@@ -187,6 +199,16 @@ impl Context {
         let outcome = work(self);
         self.locals.truncate(before);
         outcome
+    }
+
+    /// Raises the default limit for a statement that ran out of memory, and says whether to run that again.
+    pub(super) fn makes_room_after(&mut self, error: Option<&Error>) -> bool {
+        let more = Budget(self.engine_budget.0.saturating_mul(3));
+        let may_grow = error.is_some_and(|error| error.kind() == ErrorKind::OutOfMemory)
+            && (self.settings.memory_limit == Budget::DEFAULT && more.0 / 9 <= Budget::DEFAULT.0)
+            && self.transaction.is_none();
+        self.engine_budget = if may_grow { more } else { self.engine_budget };
+        may_grow && self.environment.engine.keep_within(more).is_ok()
     }
 
     /// Whether writes to this database are carried out.

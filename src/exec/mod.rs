@@ -7,6 +7,7 @@ mod fill;
 mod jobs;
 mod listings;
 mod memories;
+mod names;
 mod output;
 mod own_tables;
 mod plain;

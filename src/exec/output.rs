@@ -3,8 +3,10 @@
 use crate::model::{Batch, Field, Result, Type, Value};
 use crate::spill::Spool;
 
+/// What a result holds.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum ResultKind {
+    /// Any rows.
     Rows,
     /// The last column is the `changes` of a `compare`.
     Changes,
@@ -13,18 +15,22 @@ pub enum ResultKind {
 /// Takes each result as one `start`, any number of `rows` and, unless the statement fails, one `finish`.
 /// What is not implemented is dropped.
 pub trait Output: Send {
+    /// A result begins.
     fn start(&mut self, _fields: &[Field], _kind: ResultKind) -> Result<()> {
         Ok(())
     }
 
+    /// An error ends the statement.
     fn rows(&mut self, _batch: &Batch) -> Result<()> {
         Ok(())
     }
 
+    /// The result is whole.
     fn finish(&mut self) -> Result<()> {
         Ok(())
     }
 
+    /// May come at any time.
     fn warning(&mut self, _message: &str) {}
 }
 

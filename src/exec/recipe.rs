@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::Context;
+use super::catalog::Connection;
 use super::output::Discard;
 use crate::backend::Dialect;
 use crate::backend::duckdb::Duckdb;
@@ -120,10 +121,15 @@ impl Context {
         for text in &prelude.statements {
             let statement = parse(&Sql::new(text, 0))?;
             // An alias may have stood for two databases, one after the other.
-            if let Statement::Attach(attach) = &statement {
-                let _ = child.catalog.detach(&attach.alias.resolve(&child)?);
+            let alias =
+                if let Statement::Attach(attach) = &statement { attach.alias.resolve(&child)? } else { String::new() };
+            let _ = child.catalog.detach(&alias);
+            // A database in memory cannot be opened again.
+            let is_same = |own: &&Connection| own.recipe.steps.values().next_back() == Some(text);
+            match self.catalog.find(&alias).filter(is_same).filter(|own| !own.database.driver.is_lasting()) {
+                Some(own) => child.catalog.add(own.clone()),
+                None => child.dispatch(&statement, &mut Discard).map_err(Error::unplaced)?,
             }
-            child.dispatch(&statement, &mut Discard).map_err(Error::unplaced)?;
         }
         Ok(child)
     }

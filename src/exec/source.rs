@@ -83,6 +83,19 @@ impl Source {
         Scan { filters: self.filters.clone(), ..Scan::new(&self.table, columns) }
     }
 
+    /// About how many rows it has, if that is cheap to learn.
+    pub fn estimate_rows(&self) -> Result<Option<usize>> {
+        match &self.origin {
+            Origin::Rows(rows) => Ok(Some(rows.rows())),
+            Origin::Table(database) if self.filters.is_empty() && self.table.kind == crate::model::TableKind::Table => {
+                let Some(sql) = database.dialect().row_estimate(&self.table.name) else { return Ok(None) };
+                let found = database.link()?.fetch(&sql, &[])?;
+                Ok((found.rows > 0).then(|| found.get(0, 0).as_int()).flatten().and_then(|rows| rows.try_into().ok()))
+            }
+            _ => Ok(None),
+        }
+    }
+
     /// What is sent to get these columns.
     pub fn request(&self, columns: &[usize]) -> String {
         match &self.origin {

@@ -62,7 +62,13 @@ impl Context {
 
     fn carry_out(&mut self, statement: &Statement, out: &mut dyn Output) -> Result<()> {
         let result = match statement {
-            Statement::Plain(sql) => return plain::run(self, sql, out),
+            Statement::Plain(sql) => loop {
+                self.is_showing = false;
+                let outcome = plain::run(self, sql, out);
+                if self.is_showing || !self.running.is_empty() || !self.makes_room_after(outcome.as_ref().err()) {
+                    return outcome;
+                }
+            },
             Statement::Sync(statement) => sync::run(self, statement)?,
             Statement::Undo { name, is_forced } => sync::undo(self, name, *is_forced)?,
             Statement::RunJob(name) => jobs::run_now(self, name)?,
@@ -142,16 +148,15 @@ impl Context {
     pub(super) fn show(&mut self, source: &Source, kind: ResultKind, out: &mut dyn Output) -> Result<()> {
         self.warnings.drain(..).for_each(|warning| out.warning(&warning));
         let (mut kept, mut room, cancel) = (Vec::new(), OUTCOME_ROWS, self.cancel().clone());
-        out.start(&source.table.fields, kind)?;
-        source.read_all(&mut |batch: Batch| {
+        let read = source.read_all(&mut |batch: Batch| {
             // The counts of a sync that has committed are shown even after Ctrl-C.
-            if !kept.is_empty() {
-                cancel.check()?;
-            }
+            if kept.is_empty() { out.start(&source.table.fields, kind) } else { cancel.check() }?;
             kept.extend((room > 0).then(|| batch.slice(0..batch.rows.min(room))));
             room = room.saturating_sub(batch.rows);
             out.rows(&batch)
-        })?;
+        });
+        self.is_showing = !kept.is_empty();
+        read.and_then(|()| if kept.is_empty() { out.start(&source.table.fields, kind) } else { Ok(()) })?;
         self.outcome = kept;
         out.finish()
     }

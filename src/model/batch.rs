@@ -10,20 +10,24 @@ pub type Sink<'a> = &'a mut (dyn FnMut(Batch) -> Result<()> + Send);
 /// Columns of equal length. Cloning and projecting share them.
 #[derive(Clone, Debug, Default)]
 pub struct Batch {
-    pub columns: Vec<Arc<Column>>,
+    pub(crate) columns: Vec<Arc<Column>>,
+    /// How many there are.
     pub rows: usize,
 }
 
 impl Batch {
     /// Small enough to stay in a core's cache from one stage to the next.
-    pub const TARGET_BYTES: usize = 512 * 1024;
+    pub(crate) const TARGET_BYTES: usize = 512 * 1024;
 
-    pub fn new(columns: impl IntoIterator<Item = Column>) -> Self {
+    pub(crate) fn new(columns: impl IntoIterator<Item = Column>) -> Self {
         let columns: Vec<_> = columns.into_iter().map(Arc::new).collect();
         Self { rows: columns.first().map_or(0, |column| column.len()), columns }
     }
 
-    pub fn of_rows<'a, R: IntoIterator<Item = Value<'a>>>(width: usize, rows: impl IntoIterator<Item = R>) -> Self {
+    pub(crate) fn of_rows<'a, R: IntoIterator<Item = Value<'a>>>(
+        width: usize,
+        rows: impl IntoIterator<Item = R>,
+    ) -> Self {
         let mut columns = vec![Column::default(); width];
         for row in rows {
             columns.iter_mut().zip(row).for_each(|(column, value)| column.push(value));
@@ -32,7 +36,7 @@ impl Batch {
     }
 
     /// The rows of all the batches, which have the same columns, as one.
-    pub fn concat(batches: &[Self]) -> Self {
+    pub(crate) fn concat(batches: &[Self]) -> Self {
         if let [only] = batches {
             return only.clone();
         }
@@ -46,33 +50,35 @@ impl Batch {
         Self::new(columns)
     }
 
-    pub fn nulls(width: usize, rows: usize) -> Self {
+    pub(crate) fn nulls(width: usize, rows: usize) -> Self {
         Self { columns: std::iter::repeat_n(Arc::new(Column::repeat(Value::Null, rows)), width).collect(), rows }
     }
 
+    /// One cell, counted from 0.
     #[inline]
     pub fn get(&self, row: usize, column: usize) -> Value<'_> {
         self.columns[column].get(row)
     }
 
+    /// The cells of one row.
     pub fn row(&self, row: usize) -> impl Iterator<Item = Value<'_>> {
         self.columns.iter().map(move |column| column.get(row))
     }
 
-    pub fn bytes(&self) -> usize {
+    pub(crate) fn bytes(&self) -> usize {
         self.columns.iter().map(|column| column.heap_bytes() + self.rows * Column::CELL_BYTES).sum()
     }
 
-    pub fn project(&self, columns: impl IntoIterator<Item = usize>) -> Self {
+    pub(crate) fn project(&self, columns: impl IntoIterator<Item = usize>) -> Self {
         Self { columns: columns.into_iter().map(|i| self.columns[i].clone()).collect(), rows: self.rows }
     }
 
-    pub fn take(&self, rows: &[usize]) -> Self {
+    pub(crate) fn take(&self, rows: &[usize]) -> Self {
         Self { columns: self.columns.iter().map(|column| Arc::new(column.take(rows))).collect(), rows: rows.len() }
     }
 
     /// The given rows of the given batches.
-    pub fn gather(batches: &[Self], rows: &[(u32, u32)]) -> Self {
+    pub(crate) fn gather(batches: &[Self], rows: &[(u32, u32)]) -> Self {
         let column = |index: usize| {
             let sources: Vec<&Column> = batches.iter().map(|batch| &*batch.columns[index]).collect();
             Column::gather(rows.iter().map(|&(batch, row)| (sources[batch as usize], row as usize)))
@@ -80,22 +86,22 @@ impl Batch {
         Self::new((0..batches[0].columns.len()).map(column))
     }
 
-    pub fn filter(&self, mut keep: impl FnMut(usize) -> bool) -> Self {
+    pub(crate) fn filter(&self, mut keep: impl FnMut(usize) -> bool) -> Self {
         let kept: Vec<_> = (0..self.rows).filter(|row| keep(*row)).collect();
         if kept.len() == self.rows { self.clone() } else { self.take(&kept) }
     }
 
-    pub fn slice(&self, rows: std::ops::Range<usize>) -> Self {
+    pub(crate) fn slice(&self, rows: std::ops::Range<usize>) -> Self {
         if rows.len() == self.rows { self.clone() } else { self.take(&rows.collect::<Vec<_>>()) }
     }
 
     /// These columns, then those of `other`.
-    pub fn beside(mut self, other: &Self) -> Self {
+    pub(crate) fn beside(mut self, other: &Self) -> Self {
         self.columns.extend(other.columns.iter().cloned());
         self
     }
 
-    pub fn with(mut self, column: Column) -> Self {
+    pub(crate) fn with(mut self, column: Column) -> Self {
         self.columns.push(Arc::new(column));
         self
     }

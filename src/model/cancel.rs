@@ -11,6 +11,7 @@ use super::{Error, Result};
 /// Breaks off a call that is waiting inside a database.
 pub type Interrupter = Arc<dyn Fn() + Send + Sync>;
 
+/// Stops the statement that its session is running, which is then rolled back.
 #[derive(Clone, Default)]
 pub struct Cancel(Arc<Shared>);
 
@@ -21,17 +22,18 @@ struct Shared {
 }
 
 impl Cancel {
+    /// May be called from any thread.
     pub fn request(&self) {
         self.0.requested.store(true, Ordering::SeqCst);
         let interrupters: Vec<_> = self.0.interrupters.lock().iter().filter_map(Weak::upgrade).collect();
         interrupters.iter().for_each(|interrupt| interrupt());
     }
 
-    pub fn reset(&self) {
+    pub(crate) fn reset(&self) {
         self.0.requested.store(false, Ordering::SeqCst);
     }
 
-    pub fn check(&self) -> Result<()> {
+    pub(crate) fn check(&self) -> Result<()> {
         if self.0.requested.load(Ordering::Relaxed) { Err(Error::interrupted()) } else { Ok(()) }
     }
 

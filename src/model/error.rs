@@ -2,21 +2,29 @@
 
 use std::fmt;
 
+/// A value, or an [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// A range of bytes in the text of a statement.
 pub type Span = std::ops::Range<usize>;
 
+/// What kind of thing went wrong.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum ErrorKind {
+    /// Anything else.
     Failed,
     /// The values of a row caused it, so other rows may still succeed.
     Row,
+    /// The statement was cancelled.
     Interrupted,
+    /// The query engine reached its limit.
+    OutOfMemory,
     /// Nothing was written yet and the plan rests on something untrue: plan again.
     Replan,
 }
 
+/// From a [`Session`](crate::Session), its message has the cause, the place in the script and any hint.
 #[derive(Clone, Debug)]
 pub struct Error(Box<Details>);
 
@@ -29,26 +37,27 @@ struct Details {
 }
 
 impl Error {
+    /// An error with this message, such as an [`Output`](crate::Output) returns to end a statement.
     pub fn new(message: impl Into<String>) -> Self {
         Self(Box::new(Details { kind: ErrorKind::Failed, message: message.into(), hint: None, span: None }))
     }
 
-    pub fn interrupted() -> Self {
+    pub(crate) fn interrupted() -> Self {
         Self::new("interrupted").of_kind(ErrorKind::Interrupted)
     }
 
-    pub fn of_kind(mut self, kind: ErrorKind) -> Self {
+    pub(crate) fn of_kind(mut self, kind: ErrorKind) -> Self {
         self.0.kind = kind;
         self
     }
 
-    pub fn with_hint(mut self, hint: impl Into<String>) -> Self {
+    pub(crate) fn with_hint(mut self, hint: impl Into<String>) -> Self {
         self.0.hint = Some(hint.into());
         self
     }
 
     /// Hints at the candidate that `word` is most likely a misspelling of.
-    pub fn suggesting<'a>(self, word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Self {
+    pub(crate) fn suggesting<'a>(self, word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Self {
         match closest(word, candidates) {
             Some(name) => self.with_hint(format!("did you mean \"{name}\"?")),
             None => self,
@@ -56,42 +65,44 @@ impl Error {
     }
 
     /// Places the error, unless it already has a more exact place.
-    pub fn at(mut self, span: &Span) -> Self {
+    pub(crate) fn at(mut self, span: &Span) -> Self {
         self.0.span.get_or_insert_with(|| span.clone());
         self
     }
 
     /// For an error in a text other than the statement that is shown.
-    pub fn unplaced(mut self) -> Self {
+    pub(crate) fn unplaced(mut self) -> Self {
         self.0.span = None;
         self
     }
 
     /// Puts what was being done in front of the cause.
-    pub fn context(mut self, doing: impl fmt::Display) -> Self {
+    pub(crate) fn context(mut self, doing: impl fmt::Display) -> Self {
         if self.0.kind != ErrorKind::Interrupted {
             self.0.message = format!("{doing}: {}", self.0.message);
         }
         self
     }
 
+    /// What kind it is.
     pub fn kind(&self) -> ErrorKind {
         self.0.kind
     }
 
+    /// What `Display` prints.
     pub fn message(&self) -> &str {
         &self.0.message
     }
 
-    pub fn hint(&self) -> Option<&str> {
+    pub(crate) fn hint(&self) -> Option<&str> {
         self.0.hint.as_deref()
     }
 
-    pub fn with_its_hint(&self) -> String {
+    pub(crate) fn with_its_hint(&self) -> String {
         self.hint().map_or(self.to_string(), |hint| format!("{self} ({hint})"))
     }
 
-    pub fn span(&self) -> Option<Span> {
+    pub(crate) fn span(&self) -> Option<Span> {
         self.0.span.clone()
     }
 }

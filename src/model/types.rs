@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 #[derive(Clone, Debug, PartialEq)]
+#[allow(missing_docs, reason = "most variants say all in their names")]
 pub enum Type {
     /// Not declared: the values say what they are.
     Any,
@@ -50,24 +51,24 @@ pub enum Length {
 }
 
 impl Type {
-    pub const BIGINT: Self = Self::Int { bits: 64, signed: true };
-    pub const TEXT: Self = Self::Text(Length::Unlimited);
-    pub const BYTES: Self = Self::Bytes(Length::Unlimited);
-    pub const TIMESTAMP: Self = Self::Timestamp(6);
+    pub(crate) const BIGINT: Self = Self::Int { bits: 64, signed: true };
+    pub(crate) const TEXT: Self = Self::Text(Length::Unlimited);
+    pub(crate) const BYTES: Self = Self::Bytes(Length::Unlimited);
+    pub(crate) const TIMESTAMP: Self = Self::Timestamp(6);
 
-    pub const fn int(bits: u8) -> Self {
+    pub(crate) const fn int(bits: u8) -> Self {
         Self::Int { bits, signed: true }
     }
 
-    pub fn is_exact_number(&self) -> bool {
+    pub(crate) fn is_exact_number(&self) -> bool {
         matches!(self, Self::Int { .. } | Self::Decimal { .. } | Self::Numeric)
     }
 
-    pub fn is_number(&self) -> bool {
+    pub(crate) fn is_number(&self) -> bool {
         self.is_exact_number() || matches!(self, Self::Real | Self::Double)
     }
 
-    pub fn is_moment(&self) -> bool {
+    pub(crate) fn is_moment(&self) -> bool {
         matches!(self, Self::Date | Self::Timestamp(_) | Self::Instant(_))
     }
 }
@@ -186,26 +187,29 @@ impl Storage {
 /// A column of a table or a result.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Field {
+    /// As its table or query spells it.
     pub name: String,
+    /// The same for all backends.
     pub ty: Type,
-    pub storage: Storage,
-    /// The type as its own backend spells it.
-    pub native: Option<(Family, String)>,
+    pub(crate) storage: Storage,
+    /// Its backend, and that one's name of the type.
+    pub(crate) native: Option<(Family, String)>,
+    /// False if the column is known to hold no NULL.
     pub nullable: bool,
     /// In the backend's SQL.
-    pub default: Option<String>,
+    pub(crate) default: Option<String>,
     /// Computed by the backend, and never written.
-    pub generated: bool,
+    pub(crate) generated: bool,
     /// Numbered by the backend when an insert leaves it out.
-    pub automatic: bool,
+    pub(crate) automatic: bool,
     /// A row's physical address, such as `rowid`: no column to the user.
-    pub hidden: bool,
+    pub(crate) hidden: bool,
     /// Only the backend can say in which form it keeps a value of this type.
-    pub opaque: bool,
+    pub(crate) opaque: bool,
 }
 
 impl Field {
-    pub fn new(name: impl Into<String>, ty: Type) -> Self {
+    pub(crate) fn new(name: impl Into<String>, ty: Type) -> Self {
         Self {
             name: name.into(),
             opaque: matches!(ty, Type::Other | Type::Array(_)),
@@ -220,22 +224,23 @@ impl Field {
         }
     }
 
-    pub fn stored(self, storage: Storage, family: Family, native: impl Into<String>) -> Self {
+    pub(crate) fn stored(self, storage: Storage, family: Family, native: impl Into<String>) -> Self {
         Self { storage, native: Some((family, native.into())), ..self }
     }
 
-    pub fn named(self, name: impl Into<String>) -> Self {
+    pub(crate) fn named(self, name: impl Into<String>) -> Self {
         Self { name: name.into(), ..self }
     }
 
-    pub fn not_null(self) -> Self {
+    pub(crate) fn not_null(self) -> Self {
         Self { nullable: false, ..self }
     }
 
-    pub fn native_in(&self, family: Family) -> Option<&str> {
+    pub(crate) fn native_in(&self, family: Family) -> Option<&str> {
         self.native.as_ref().filter(|(own, _)| *own == family).map(|(_, name)| name.as_str())
     }
 
+    /// The type as its own backend spells it.
     pub fn type_name(&self) -> String {
         match &self.native {
             Some((_, name)) if !name.is_empty() => name.clone(),
@@ -244,12 +249,12 @@ impl Field {
     }
 
     /// Whether it may hold exact numbers longer than the query engine's.
-    pub fn is_unbounded_number(&self) -> bool {
+    pub(crate) fn is_unbounded_number(&self) -> bool {
         matches!(self.ty, Type::Numeric | Type::Decimal { precision: 39.., .. } | Type::Decimal { scale: ..0, .. })
     }
 
     /// Whether a value may be of another type than the column declares.
-    pub fn is_loose(&self) -> bool {
+    pub(crate) fn is_loose(&self) -> bool {
         match self.storage {
             Storage::Typed => self.ty == Type::Any,
             Storage::Postgres => false,

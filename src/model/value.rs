@@ -8,6 +8,7 @@ use super::{number, time};
 /// has no scale, a `Decimal` if its digits fit 64 bits, and else a `Numeric`.
 // Stored pages number the variants in this order, so a new one goes last.
 #[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+#[allow(missing_docs, reason = "most variants say all in their names")]
 pub enum Value<'a> {
     Null,
     Bool(bool),
@@ -35,11 +36,11 @@ fn all_at_once<S: serde::Serializer>(bytes: &[u8], serializer: S) -> Result<S::O
 
 impl<'a> Value<'a> {
     /// The most digits that a `Decimal` has after its point.
-    pub const MAX_SCALE: u8 = 38;
+    pub(crate) const MAX_SCALE: u8 = 38;
 
     /// The number `units / 10^scale`. One that is too long is written to `buffer`.
     #[inline]
-    pub fn exact(units: i128, scale: u8, buffer: &'a mut String) -> Self {
+    pub(crate) fn exact(units: i128, scale: u8, buffer: &'a mut String) -> Self {
         match i64::try_from(units) {
             Ok(units) if scale == 0 => Self::Int(units),
             Ok(units) if scale <= Self::MAX_SCALE => Self::Decimal(units, scale),
@@ -53,7 +54,7 @@ impl<'a> Value<'a> {
 
     /// `bytes` as text, if they are UTF-8.
     #[inline(always)]
-    pub fn utf8(bytes: &[u8]) -> Option<&str> {
+    pub(crate) fn utf8(bytes: &[u8]) -> Option<&str> {
         // SAFETY: ASCII is UTF-8. Most values are, and for short ones this test is several times as fast.
         if bytes.is_ascii() {
             Some(unsafe { str::from_utf8_unchecked(bytes) })
@@ -62,10 +63,12 @@ impl<'a> Value<'a> {
         }
     }
 
+    /// Whether it is NULL.
     pub fn is_null(self) -> bool {
         matches!(self, Self::Null)
     }
 
+    /// None unless it is text or JSON. `to_string` prints any value.
     pub fn as_text(self) -> Option<&'a str> {
         match self {
             Self::Text(text) | Self::Json(text) => Some(text),
@@ -73,6 +76,7 @@ impl<'a> Value<'a> {
         }
     }
 
+    /// None unless it is a whole number of 64 bits.
     pub fn as_int(self) -> Option<i64> {
         match self {
             Self::Int(n) => Some(n),
@@ -81,16 +85,16 @@ impl<'a> Value<'a> {
         }
     }
 
-    pub fn is_true(self) -> bool {
+    pub(crate) fn is_true(self) -> bool {
         self.as_int().is_some_and(|n| n != 0)
     }
 
-    pub fn is_number(self) -> bool {
+    pub(crate) fn is_number(self) -> bool {
         matches!(self, Self::Int(_) | Self::Decimal(..) | Self::Numeric(_) | Self::Real(_) | Self::Double(_))
     }
 
     /// False for NaN and for the infinities of numbers and times.
-    pub fn is_finite(self) -> bool {
+    pub(crate) fn is_finite(self) -> bool {
         match self {
             Self::Real(x) => x.is_finite(),
             Self::Double(x) => x.is_finite(),
@@ -102,7 +106,7 @@ impl<'a> Value<'a> {
     }
 
     /// As a message shows it: text in quotes, and long values cut short.
-    pub fn quoted(self) -> String {
+    pub(crate) fn quoted(self) -> String {
         const SHOWN: usize = 80;
         let mut text = match self {
             Self::Null => return "NULL".into(),

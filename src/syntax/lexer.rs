@@ -62,7 +62,7 @@ pub struct Token {
     pub span: Span,
 }
 
-pub(super) struct Lexer<'a> {
+pub struct Lexer<'a> {
     text: &'a str,
     at: usize,
 }

@@ -2,6 +2,7 @@
 //! text, in which only the tables and placeholders are found.
 
 pub mod ast;
+pub mod expected;
 mod lexer;
 mod location;
 mod parser;
@@ -12,7 +13,7 @@ mod split;
 mod sync_parser;
 mod union;
 
-pub use lexer::{Sql, Tokens};
+pub use lexer::{Kind, Lexer, Sql, Tokens};
 pub use location::{StatementText, mask_secrets};
 pub use parser::{parse, parse_block, parse_table};
 pub use placeholders::{Bound, Renderer, Scope, without_placeholders};

@@ -1,27 +1,27 @@
 //! Tells the dialect's statements from plain SQL, and parses them.
 
 use pest::Parser;
-use pest::error::{ErrorVariant, InputLocation};
 use pest::iterators::Pair;
 
 use super::ast::{Assignment, Attach, Block, CreateJob, Path, Statement, TableKind, TableRef, When};
+use super::expected::{first_words, syntax_error};
 use super::lexer::{Kind, Lexer, Sql, Tokens, unquote};
 use super::split::{MAX_BYTES, split_body};
 use super::sync_parser::{choose, sync};
-use crate::model::{Error, Result, Span, bail, closest, failure};
+use crate::model::{Result, Span, bail, failure};
 
 /// How deep brackets, `case` and blocks may nest.
 const MAX_DEPTH: usize = 100;
 /// How many tables and columns one of the dialect's own statements may name.
 const MAX_NAMES: usize = 10_000;
-const OWN_WORDS: &str =
+pub(super) const OWN_WORDS: &str =
     "sync synchronize compare attach detach use describe define local undefine begin commit rollback undo run";
-const SQL_WORDS: &str = "select with from values table pivot unpivot summarize insert update delete merge replace create drop \
+pub(super) const SQL_WORDS: &str = "select with from values table pivot unpivot summarize insert update delete merge replace create drop \
     alter truncate copy set reset show explain pragma call analyze vacuum checkpoint force comment grant revoke reindex rename refresh";
 
 #[derive(pest_derive::Parser)]
 #[grammar = "../grammar/sync.pest"]
-struct Grammar;
+pub(super) struct Grammar;
 
 /// A parsed rule, with its text taken from the statement, where the comments still are.
 #[derive(Clone)]
@@ -129,7 +129,10 @@ pub fn parse(sql: &Sql) -> Result<Statement> {
     }
     let error =
         failure!("syntax error: no statement starts with \"{}\"", tokens.text(0).chars().take(40).collect::<String>());
-    Err(error.suggesting(tokens.text(0), OWN_WORDS.split(' ').chain(SQL_WORDS.split(' '))).at(&tokens.part(0..1).span))
+    let is_command = tokens.is(0, "help") || tokens.is_symbol(0, '.') || tokens.is_symbol(0, '\\');
+    let error =
+        if is_command { error.with_hint("help and the short commands work only in the console") } else { error };
+    Err(error.suggesting(tokens.text(0), first_words()).at(&tokens.part(0..1).span))
 }
 
 pub fn parse_table(sql: &Sql) -> Result<TableRef> {
@@ -137,7 +140,7 @@ pub fn parse_table(sql: &Sql) -> Result<TableRef> {
 }
 
 /// Refuses what is cut off, and what would take the parsers too deep.
-fn check_shape(tokens: &Tokens) -> Result<()> {
+pub(super) fn check_shape(tokens: &Tokens) -> Result<()> {
     // A task or job without a block goes on to the end of its statement.
     let (mut depth, mut definitions) = (0usize, 0);
     for i in 0..tokens.len() {
@@ -168,11 +171,16 @@ fn check_shape(tokens: &Tokens) -> Result<()> {
     Ok(())
 }
 
-fn with_grammar<T>(rule: Rule, sql: &Sql, build: fn(&Node) -> Result<T>) -> Result<T> {
-    let mut blanked = sql.text.clone();
-    for comment in Lexer::new(&sql.text, 0).filter(|token| token.kind == Kind::Comment) {
+pub(super) fn without_comments(text: &str) -> String {
+    let mut blanked = text.to_owned();
+    for comment in Lexer::new(text, 0).filter(|token| token.kind == Kind::Comment) {
         blanked.replace_range(comment.span.clone(), &" ".repeat(comment.span.len()));
     }
+    blanked
+}
+
+fn with_grammar<T>(rule: Rule, sql: &Sql, build: fn(&Node) -> Result<T>) -> Result<T> {
+    let blanked = without_comments(&sql.text);
     let pairs = Grammar::parse(rule, &blanked).map_err(|error| syntax_error(sql, &error))?;
     if pairs.clone().flatten().filter(|pair| pair.as_rule() == Rule::name).nth(MAX_NAMES).is_some() {
         bail!("the statement names more than {MAX_NAMES} tables and columns");
@@ -180,55 +188,6 @@ fn with_grammar<T>(rule: Rule, sql: &Sql, build: fn(&Node) -> Result<T>) -> Resu
     let first =
         pairs.flat_map(Pair::into_inner).next().ok_or_else(|| failure!("syntax error: there is no statement"))?;
     build(&Node { pair: first, source: sql })
-}
-
-fn syntax_error(sql: &Sql, error: &pest::error::Error<Rule>) -> Error {
-    let (InputLocation::Pos(at) | InputLocation::Span((at, _))) = error.location;
-    let rules =
-        if let ErrorVariant::ParsingError { positives, .. } = &error.variant { positives.as_slice() } else { &[] };
-    let mut expected: Vec<_> = rules.iter().flat_map(|rule| expectation(*rule)).collect();
-    expected.sort();
-    expected.dedup();
-    let found = Lexer::new(&sql.text, at).find(|token| token.kind != Kind::Comment);
-    let span = found.as_ref().map_or(sql.text.len()..sql.text.len(), |token| token.span.clone());
-    let word = found.filter(|token| token.kind == Kind::Word).map(|token| &sql.text[token.span]);
-    let list = match expected.split_last() {
-        Some((last, rest)) if !rest.is_empty() => format!("{} or {last}", rest.join(", ")),
-        _ => expected.concat(),
-    };
-    let error = match expected.len() {
-        ..=8 => failure!("syntax error: expected {list}"),
-        _ => failure!("syntax error: this cannot stand here").with_hint(format!("expected {list}")),
-    };
-    match word.and_then(|word| closest(word, expected.iter().map(String::as_str))) {
-        Some(keyword) => error.with_hint(format!("did you mean \"{keyword}\"?")),
-        None => error,
-    }
-    .at(&sql.part(span).span)
-}
-
-fn expectation(rule: Rule) -> Vec<String> {
-    let words = match rule {
-        Rule::EOI => "the end of the statement",
-        Rule::table | Rule::lone_table => "a table",
-        Rule::name | Rule::bare | Rule::path | Rule::quoted | Rule::option => "a name",
-        Rule::columns | Rule::assignment | Rule::assignments => "a column",
-        Rule::count | Rule::number => "a number",
-        Rule::text | Rule::string => "a quoted text",
-        Rule::dollars => "$$ … $$",
-        Rule::expression | Rule::rest | Rule::case => "an expression",
-        Rule::options | Rule::group => "(",
-        Rule::action => "insert,update,delete",
-        Rule::limit => "exit,error",
-        Rule::logic => "before,after,instead",
-        Rule::ids => "keep,generate",
-        Rule::schedule => "schedule,every",
-        Rule::jobs => "alter,run,drop",
-        Rule::filter => "where",
-        Rule::block => "begin",
-        _ => return vec![format!("{rule:?}").to_lowercase().split('_').next().unwrap_or("").into()],
-    };
-    words.split(',').map(str::to_owned).collect()
 }
 
 fn statement(node: &Node) -> Result<Statement> {

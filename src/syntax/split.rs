@@ -101,6 +101,11 @@ impl Splitter {
         Ok(())
     }
 
+    /// What has arrived of the present statement.
+    pub fn unfinished(&self) -> &str {
+        &self.text[self.start..]
+    }
+
     /// Whether a statement, a quote or a comment has been begun.
     pub fn is_pending(&self) -> bool {
         self.first.is_some() || Lexer::new(&self.text, self.scanned).any(|token| token.kind != Kind::Comment)

@@ -1,6 +1,6 @@
-//! The command: formats, exit statuses, standard input, Ctrl-C and the console.
+//! The command: formats, exit statuses, standard input and Ctrl-C.
 
-use std::io::{BufRead, BufReader, Read, Write};
+use std::io::{BufRead, BufReader, Write};
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 
@@ -85,23 +85,11 @@ fn piped_statements_run_as_they_arrive_and_can_be_interrupted() {
 }
 
 #[test]
-fn the_console_survives_errors_and_keeps_no_password() {
-    let folder = TempDir::new().unwrap();
-    let mut child = start("script", folder.path(), &["-qec", BINARY, "/dev/null"]);
-    child
-        .stdin
-        .take()
-        .unwrap()
-        .write_all(b"selct 1;\nattach 'postgres://u:hunter2@127.0.0.1/d' as p;\nselect 6\n* 7;\n")
-        .unwrap();
-    let mut screen = String::new();
-    child.stdout.take().unwrap().read_to_string(&mut screen).unwrap();
-    assert!(
-        child.wait().unwrap().success() && screen.contains("did you mean \"select\"") && screen.contains("42"),
-        "{screen}"
-    );
-    let history = std::fs::read_to_string(folder.path().join(".local/share/syncql/history")).unwrap();
-    assert!(history.contains("select 6\\n* 7;") && !history.contains("hunter2"), "{history}");
+fn the_man_page_and_completions_know_the_options() {
+    for what in ["man", "bash", "zsh", "fish", "powershell"] {
+        let (status, out, _) = call(TempDir::new().unwrap().path(), &["--generate", what], "");
+        assert!(status == 0 && out.replace('\\', "").contains("keep-going"), "{out}");
+    }
 }
 
 #[test]

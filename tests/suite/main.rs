@@ -4,6 +4,7 @@ mod both_ways;
 mod command;
 mod conformance;
 mod connections;
+mod console;
 mod files;
 mod incremental;
 mod jobs;

@@ -101,3 +101,15 @@ fn a_damaged_sqlite_file_is_an_error() {
     }
     assert!(errors > 50, "{errors}");
 }
+
+#[test]
+fn a_name_is_not_cut_short_and_a_trigger_that_ends_the_transaction_ends_the_sync() {
+    let mut bench = Bench::new(&[Backend::Postgres, Backend::Sqlite]);
+    bench.fails(&format!("sync (select 1 as id, 2 as {}) to t@a identified by id", "é".repeat(32)), &["63 bytes"]);
+    bench.run(
+        "execute $$ create table t (id integer primary key);
+        create trigger veto before insert on t when new.id = 2 begin select raise(rollback, 'not two'); end $$ on b",
+    );
+    bench.fails("sync (select range as id from range(5)) to t@b continue on first 9 errors", &["not two"]);
+    assert_eq!(bench.table("t@b"), "");
+}

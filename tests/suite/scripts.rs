@@ -45,14 +45,17 @@ fn samples_and_the_examples_in_the_docs_run() {
     let examples = |page: &Path| {
         read(page).split("```sql\n").skip(1).filter_map(|rest| rest.split("```").next()).collect::<String>()
     };
-    let pages = [files("README.md"), files("docs/*.md")].concat().into_iter().map(|page| (examples(&page), page));
-    for (script, path) in files("samples/*.sql").into_iter().map(|sample| (read(&sample), sample)).chain(pages) {
+    let pages = [files("README.md"), files("docs/*.md"), files("src/cli/console/help.md")]
+        .concat()
+        .into_iter()
+        .map(|page| (examples(&page), page));
+    for (script, path) in files("samples/**/*.sql").into_iter().map(|sample| (read(&sample), sample)).chain(pages) {
         let shop = script.contains("shop_url").then(|| JsonServer::start(&read(&files("samples/shop.json")[0])));
         let (status, _, errors) = call(
             TempDir::new().unwrap().path(),
             &["-D", &format!("shop_url={}", shop.as_ref().map_or("", |shop| &shop.url))],
             &script,
         );
-        assert_eq!(status, 0, "{}: {errors}", path.display());
+        assert!(status == 0 && !errors.contains("failed"), "{}: {errors}", path.display());
     }
 }

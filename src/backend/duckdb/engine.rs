@@ -38,7 +38,8 @@ impl From<duckdb::Error> for Error {
             "INTERRUPT" => return Self::interrupted(),
             "Out of Memory" => {
                 return Self::new("the query engine needs more memory than it may have")
-                    .with_hint("raise the limit: set memory_limit = '4GB'");
+                    .with_hint("give it more with set memory_limit = '…GB'")
+                    .of_kind(ErrorKind::OutOfMemory);
             }
             "Constraint" | "Conversion" | "Invalid Input" | "Out of Range" => Self::new(cause).of_kind(ErrorKind::Row),
             _ => Self::new(cause),

@@ -11,6 +11,7 @@ mod json_values;
 mod link;
 mod options;
 mod parquet;
+mod replacement;
 mod rewrite;
 mod streams;
 mod xlsx;

@@ -3,9 +3,8 @@
 use std::fs::Metadata;
 use std::path::Path;
 
-use atomic_write_file::AtomicWriteFile;
-
 use super::format::Format;
+use super::replacement::Replacement;
 use crate::backend::Write;
 use crate::diff::key;
 use crate::model::{Batch, Field, Operation, Result, Value, bail};
@@ -85,7 +84,6 @@ pub(super) fn is_unchanged(path: &Path, before: Option<&Metadata>) -> bool {
     path.metadata().ok().as_ref().map(stamp) == before.map(stamp)
 }
 
-/// Writes the rows to a new file, which on Linux has no name until it is on the disk and takes this one's.
 pub(super) fn replace(
     format: &mut dyn Format,
     fields: &[Field],
@@ -93,14 +91,11 @@ pub(super) fn replace(
     path: &Path,
     before: Option<&Metadata>,
 ) -> Result<()> {
-    let file = AtomicWriteFile::open(path)?;
-    // Only root may give a file away; a member of the group may still keep the group.
-    #[cfg(unix)]
-    let _ = std::os::unix::fs::fchown(file.as_file(), None, before.map(std::os::unix::fs::MetadataExt::gid));
-    format.write(fields, rows, &file)?;
-    file.sync_all()?;
+    let new = Replacement::new(path, before)?;
+    format.write(fields, rows, &new.file)?;
+    new.complete(before)?;
     if !is_unchanged(path, before) {
         bail!("another program changed the file during the sync");
     }
-    Ok(file.commit()?)
+    Ok(new.take_place()?)
 }

@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use crate::backend::dialect::{type_arguments, type_labels};
 use crate::backend::{Dialect, Tracking};
-use crate::model::{Family, Field, Length, Storage, Type, Value};
+use crate::model::{Family, Field, Length, Storage, TableName, Type, Value};
 
 pub struct Mysql;
 
@@ -154,6 +154,12 @@ impl Dialect for Mysql {
 
     fn commits_on_ddl(&self) -> bool {
         true
+    }
+
+    fn row_estimate(&self, table: &TableName) -> Option<String> {
+        let (schema, name) = (self.literal(table.schema.as_deref().into()), self.literal(Value::Text(&table.name)));
+        let is_it = format!("table_schema = coalesce({schema}, database()) and table_name = {name}");
+        Some(format!("select table_rows from information_schema.tables where {is_it}"))
     }
 
     fn adds_foreign_keys(&self) -> bool {

@@ -208,3 +208,11 @@ pub(super) fn provide_type(link: &mut dyn Link, wanted: &Field) -> Result<Field>
     };
     Ok(Field { nullable: wanted.nullable, ..field(&wanted.name, wanted.ty.clone(), name) })
 }
+
+/// One of the tables that this transaction has read, whose file is another than its snapshot knows.
+pub(super) fn rewritten_since_snapshot(link: &mut dyn Link) -> Result<Option<String>> {
+    let sql = "select relation::regclass::text from pg_locks left join pg_class c on c.oid = relation
+        where pid = pg_backend_pid() and locktype = 'relation' and pg_relation_filenode(relation) <> coalesce(relfilenode, 1)
+            and (relkind in ('r', 'm') and relfilenode <> 0 or c.oid is null and pg_get_indexdef(relation) is null)";
+    Ok(link.fetch_text::<1>(sql, &[])?.concat().pop())
+}

@@ -2,7 +2,7 @@
 
 use crate::backend::dialect::{number_literal, quote_text};
 use crate::backend::{Dialect, Tracking};
-use crate::model::{Family, Field, Length, Storage, Type, Value};
+use crate::model::{Family, Field, Length, Storage, TableName, Type, Value};
 
 pub struct Postgres;
 
@@ -113,6 +113,11 @@ impl Dialect for Postgres {
             (_, Type::Json) => format!("{column}::jsonb = {}", self.literal(value)),
             _ => format!("{column} = {}", self.literal(value)),
         }
+    }
+
+    fn row_estimate(&self, table: &TableName) -> Option<String> {
+        let name = self.literal(Value::Text(&self.table(table)));
+        Some(format!("select reltuples::int8 from pg_class where oid = {name}::regclass"))
     }
 
     fn adds_foreign_keys(&self) -> bool {

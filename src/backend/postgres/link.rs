@@ -1,6 +1,6 @@
 //! A session with a PostgreSQL server.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use postgres_protocol::IsNull;
 use postgres_protocol::message::frontend;
@@ -9,11 +9,11 @@ use super::dialect::{Postgres, built_in};
 use super::settings::Settings;
 use super::wire::{Reader, Wire, server_error};
 use super::{catalog, codec, connect, write};
-use crate::backend::link::LOCK_TIMEOUT;
+use crate::backend::link::{CONTENDED, LOCK_TIMEOUT};
 use crate::backend::{Access, Dialect, Driver, Environment, Link, Scan, Write};
 use crate::model::{
-    Batcher, Cancel, Column, Field, ForeignKey, Interrupter, Result, Sink, Table, TableKind, TableName, Type, Value,
-    failure,
+    Batcher, Cancel, Column, ErrorKind, Field, ForeignKey, Interrupter, Result, Sink, Table, TableKind, TableName,
+    Type, Value, failure,
 };
 use crate::spill::{Batches, Spool};
 
@@ -59,6 +59,7 @@ impl Driver for PostgresDriver {
             prepared: HashMap::new(),
             in_transaction: false,
             has_failed: false,
+            verified: None,
         };
         // No value's text may depend on the server's settings, and a scan should start at the table's start.
         let setup = format!(
@@ -95,6 +96,8 @@ pub(super) struct PostgresLink {
     prepared: HashMap<String, Statement>,
     in_transaction: bool,
     has_failed: bool,
+    /// In a reading transaction: the tables and queries that are known to fit its snapshot.
+    verified: Option<HashSet<String>>,
 }
 
 /// The parameters of a statement: all in text, or all in binary.
@@ -233,9 +236,30 @@ impl PostgresLink {
         Ok(rows)
     }
 
+    /// A table that was truncated or rewritten after the snapshot was taken looks empty in it.
+    fn verify_snapshot(&mut self, read: &str) -> Result<()> {
+        if self.verified.as_mut().is_some_and(|verified| verified.insert(read.into())) {
+            let rewritten = catalog::rewritten_since_snapshot(self)?;
+            let error = |name| failure!("another client emptied or rewrote {name} while it was read");
+            rewritten.map_or(Ok(()), |name| Err(error(name).with_hint(CONTENDED).of_kind(ErrorKind::Replan)))?;
+        }
+        Ok(())
+    }
+
     fn end(&mut self, how: &str) -> Result<()> {
+        self.verified = None;
         self.close_prepared()?;
         self.execute(how, &[])
+    }
+}
+
+/// The server would cut a longer name short, and the next run would not know it again.
+fn check_name(name: &str) -> Result<()> {
+    match name.len() {
+        ..64 => Ok(()),
+        _ => {
+            Err(failure!("the name \"{name}\" is longer than PostgreSQL's 63 bytes").with_hint("give it a shorter one"))
+        }
     }
 }
 
@@ -288,7 +312,8 @@ impl Link for PostgresLink {
     fn scan(&mut self, scan: &Scan, sink: Sink) -> Result<()> {
         let select = scan.sql(&Postgres, |_, field, column| as_read(field, column));
         self.send(&format!("copy ({select}) to stdout (format binary)"))?;
-        self.read_rows(&scan.fields().into_iter().map(|field| field.ty).collect::<Vec<_>>(), sink).map(drop)
+        self.read_rows(&scan.fields().into_iter().map(|field| field.ty).collect::<Vec<_>>(), sink)?;
+        self.verify_snapshot(&Postgres.table(&scan.table.name))
     }
 
     fn query_fields(&mut self, sql: &str, _parameters: &[Value]) -> Result<Vec<Field>> {
@@ -298,6 +323,10 @@ impl Link for PostgresLink {
 
     fn query(&mut self, sql: &str, parameters: &[Value], sink: Sink) -> Result<()> {
         self.run(sql, &Parameters::text(parameters), sink).map(drop)
+    }
+
+    fn query_as(&mut self, sql: &str, parameters: &[Value], _fields: &[Field], sink: Sink) -> Result<()> {
+        self.query(sql, parameters, sink).and_then(|()| self.verify_snapshot(sql))
     }
 
     fn execute(&mut self, sql: &str, parameters: &[Value]) -> Result<()> {
@@ -310,7 +339,9 @@ impl Link for PostgresLink {
 
     fn begin(&mut self, access: Access) -> Result<()> {
         let mode = if access == Access::Read { "repeatable read, read only" } else { "read committed" };
-        self.end(&format!("begin isolation level {mode}"))
+        self.end(&format!("begin isolation level {mode}"))?;
+        self.verified = (access == Access::Read).then(HashSet::new);
+        Ok(())
     }
 
     /// Other writers wait until the commit; readers do not.
@@ -358,11 +389,13 @@ impl Link for PostgresLink {
     }
 
     fn create(&mut self, table: &Table) -> Result<()> {
+        table.names().chain([table.name.name.as_str()]).try_for_each(check_name)?;
         let fields = table.fields.iter().map(|field| catalog::provide_type(self, field)).collect::<Result<_>>()?;
         self.execute(&Postgres.create_table(&Table { fields, ..table.clone() }), &[])
     }
 
     fn add_column(&mut self, table: &TableName, field: &Field) -> Result<()> {
+        check_name(&field.name)?;
         let field = catalog::provide_type(self, field)?;
         self.execute(&Postgres.add_column(table, &field), &[])
     }

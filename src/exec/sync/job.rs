@@ -14,7 +14,7 @@ use crate::exec::catalog::Located;
 use crate::exec::output::Rows;
 use crate::exec::services::Fetching;
 use crate::exec::source::Source;
-use crate::model::{Error, ErrorKind, Operation, Result, Scalar, TableKind, TableName, failure, time};
+use crate::model::{Error, ErrorKind, Meter, Operation, Result, Scalar, TableKind, TableName, failure, time};
 use crate::plan::{check_clauses, check_table_names, count, narrow};
 use crate::spill::Spool;
 use crate::state::{Memory, Store, TaskBatch};
@@ -30,6 +30,7 @@ pub(super) struct Job<'a> {
     pub mandate: Option<String>,
     pub parallel: usize,
     pub started: i64,
+    pub meter: Meter,
     /// Set once a presumption about the source's types has proved wrong.
     pub is_cautious: bool,
     /// Ended before the locks are released.
@@ -80,19 +81,24 @@ pub fn run(cx: &mut Context, sync: &Sync) -> Result<Rows> {
     }
     let fetching = std::mem::replace(&mut cx.fetching, Fetching { parallel, is_preview: sync.explain });
     cx.running.push(name.clone().unwrap_or_default());
+    // The syncs that logic runs for each row are not shown.
+    let meter = std::mem::take(&mut cx.meter);
     let outcome = cx.with_locals(locals, |cx| {
         let warnings = cx.warnings.len();
         // Once more for a wrong presumption or a load that failed, and once for tables that had to be created outside the transaction.
         for attempt in 0.. {
             let (name, mandate, allowance) = (name.clone(), mandate.clone(), Allowance::new(allowed_errors));
-            let mut job =
-                Job { name, mandate, parallel, started, is_cautious: attempt > 0, allowance, ..Job::new(cx, sync) };
+            let (meter, is_cautious) = (meter.clone(), attempt > 0);
+            meter.start("reading", "the source", None);
+            let mut job = Job { name, mandate, parallel, started, meter, is_cautious, allowance, ..Job::new(cx, sync) };
             let outcome = job
                 .check_task()
                 .and(job.kept_runs())
                 .and_then(|_| if sync.both_ways { job.both_ways() } else { job.one_way() });
             (job.transactions, job.holds) = Default::default();
-            if attempt == 2 || !outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Replan) {
+            let error = outcome.as_ref().err();
+            let replans = attempt < 2 && error.is_some_and(|error| error.kind() == ErrorKind::Replan);
+            if !(replans || job.cx.running.len() == 1 && job.cx.makes_room_after(error)) {
                 report::record(&mut job, outcome.as_ref().err());
                 return outcome.and_then(|rows| job.run_synchronous_tasks().map(|()| rows));
             }
@@ -101,7 +107,8 @@ pub fn run(cx: &mut Context, sync: &Sync) -> Result<Rows> {
         unreachable!("the last attempt returns")
     });
     cx.running.pop();
-    cx.fetching = fetching;
+    meter.stop();
+    (cx.fetching, cx.meter) = (fetching, meter);
     outcome
 }
 
@@ -116,6 +123,7 @@ impl<'a> Job<'a> {
             mandate,
             parallel: 1,
             started,
+            meter: Meter::default(),
             is_cautious: false,
             transactions,
             holds,
@@ -170,6 +178,7 @@ impl Job<'_> {
 
     /// The rows come first: state that lags behind them costs only a second look.
     pub fn commit(&mut self, target: &Located) -> Result<()> {
+        self.meter.start("committing", &target.label(), None);
         self.transactions.commit(target.database())?;
         self.state_database(target).map_or(Ok(()), |database| self.transactions.commit(&database))
     }
@@ -285,7 +294,10 @@ impl Job<'_> {
             self.recall(leg)?;
         }
         self.sync.clauses.track_changes.map(|_| self.watch(leg)).transpose()?;
-        if self.loads(leg)? {
+        let (loads, is_estimated) = (self.loads(leg)?, self.meter.is_watched() && leg.narrowed.is_none());
+        let rows = if is_estimated { leg.source.estimate_rows()? } else { None };
+        self.meter.start(if loads { "loading" } else { "comparing" }, &leg.tally.label, rows);
+        if loads {
             return Ok(Found::EmptyTarget);
         }
         let difference = self.pair(leg)?;
@@ -331,7 +343,13 @@ impl Job<'_> {
             let (statement, table) = (narrow(sync, &names, index, self.cx)?, at(&source).table()?);
             let progress = self.progress(&statement, &at(target))?;
             let leg = self.open_leg(statement, Source::of_table(source.database(), table), at(target), progress);
-            legs.push(Leg { origin: Some(at(&source)), ..leg.map_err(|error| error.context(name))? });
+            let explained = |error: Error| match error.message().contains("has no column") {
+                true if error.hint().is_none_or(|hint| !hint.starts_with("did you mean")) => {
+                    error.with_hint("with *, a bare name applies to every table; for one, write table.column")
+                }
+                _ => error,
+            };
+            legs.push(Leg { origin: Some(at(&source)), ..leg.map_err(|error| explained(error).context(name))? });
         }
         super::write::inherit_foreign_keys(&mut legs);
         let order = parents_first(&legs.iter().map(|leg| &leg.plan.target).collect::<Vec<_>>());

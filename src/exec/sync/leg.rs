@@ -118,7 +118,12 @@ impl Job<'_> {
         if let Some(table) = existing.as_ref().filter(|_| self.writes(&target) && !target.is_bypassed) {
             target.database().link()?.guard(table, plan.target_uniqueness == plan::Uniqueness::Proven)?;
         }
-        let tally = Tally { label: target.label(), allowance: self.allowance.clone(), ..Tally::default() };
+        let tally = Tally {
+            label: target.label(),
+            allowance: self.allowance.clone(),
+            meter: self.meter.clone(),
+            ..Tally::default()
+        };
         let source_keys =
             (statement.clauses.ids.is_some() && plan.pairing != plan::Pairing::Partner).then(SpoolWriter::default);
         let (changes, inserted, pairs, repeats, origin, watching, narrowed) = Default::default();

@@ -74,6 +74,7 @@ impl NewRows<'_> {
             for transformed in self.transform.apply(&waiting, &reads, self.tally.allowance.limit)? {
                 let batch = self.lay_out(transformed)?;
                 self.tally.source_rows += batch.rows;
+                self.tally.meter.advance(batch.rows);
                 check.count(&batch)?;
                 if let Some(keys) = &mut self.keys {
                     keys.push(batch.project((1..=plan.within.len()).chain(plan.key_places())))?;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use crate::diff::key;
-use crate::model::{Batch, Error, ErrorKind, Operation, Result, Value};
+use crate::model::{Batch, Error, ErrorKind, Meter, Operation, Result, Value};
 use crate::plan::Plan;
 use crate::spill::{Spool, SpoolWriter};
 use crate::state::{Entry, key_text};
@@ -30,6 +30,7 @@ impl Allowance {
 pub(super) struct Tally {
     pub label: String,
     pub allowance: Allowance,
+    pub meter: Meter,
     pub source_rows: usize,
     pub target_rows: usize,
     /// Inserted rows that were not kept as changes.

@@ -206,6 +206,7 @@ impl Job<'_> {
                 break (chosen, deferred, Vec::new());
             }
             let steps = order(database, &chosen, release)?;
+            self.meter.start("writing", &target.label(), Some(steps.iter().map(|step| step.rows.rows()).sum()));
             // Leaving a row out may free a place under a limit, strand a temporary value or let a delete cascade.
             let is_entangled = deferred.iter().flatten().any(|rows| !rows.is_empty())
                 || steps.iter().any(|step| step.is_auxiliary)
@@ -218,6 +219,7 @@ impl Job<'_> {
                 tables: &chosen,
                 targets: &targets,
                 hooks: &mut hooks,
+                meter: &self.meter,
                 is_tolerant,
                 release,
                 retry_with: None,

@@ -123,7 +123,7 @@ fn input_past_a_limit_is_refused_and_long_input_is_not() {
     write("wide.csv", "a,".repeat(3_000_000));
     write("deep.json", format!("[{{\"id\": 1, \"v\": {}{}}}]", "[".repeat(200_000), "]".repeat(200_000)));
     write("names.jsonl", (0..20_000).map(|i| format!("{{\"c{i}\": 1}}\n")).collect());
-    std::os::unix::fs::symlink("/dev/zero", folder.path().join("endless.csv")).unwrap();
+    std::os::unix::fs::symlink("/dev/zero", folder.path().join("endless.jsonl")).unwrap();
     for (start, repeated, times, end, expected) in [
         ("select ", "(", 100_000, "", "100 levels"),
         ("", "create task t as ", 3000, "select 1", "100 levels"),
@@ -139,7 +139,7 @@ fn input_past_a_limit_is_refused_and_long_input_is_not() {
         ("selct ", "a://", 200_000, "", "did you mean"),
         ("selct ", "token=x ", 200_000, "", "did you mean"),
         ("from 'wide.csv'", "", 0, "", "columns"),
-        ("from 'endless.csv'", "", 0, "", "256 MB"),
+        ("from 'endless.jsonl'", "", 0, "", "256 MB"),
         ("from 'names.jsonl'", "", 0, "", "10000 names"),
         ("select length(v::text) from 'deep.json'; sync 'deep.json' to t identified by id", "", 0, "", "400000"),
     ] {

@@ -145,7 +145,7 @@ fn the_disk_is_full() {
         .into_iter()
         .flat_map(|backend| kinds().map(move |kind| (format!("{backend:?}"), Scene::on(backend, kind, ROWS))));
     for (name, mut scene) in databases.chain(FILES.map(|name| (name.into(), Scene::to_file(name, ROWS)))) {
-        for blocks in (0..effort(2, 12)).map(|trial| effort(4 << (6 * trial), 1 << trial)) {
+        for blocks in (0..12).step_by(effort(8, 1)).map(|trial| 1 << trial) {
             let limit = format!("trap '' XFSZ; ulimit -f {blocks};");
             scene.trial(&limit, |scene| verdict(&scene.apart(&limit, identity, |mut sync| sync.output().unwrap())));
         }

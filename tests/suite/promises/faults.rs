@@ -8,7 +8,7 @@ use crate::support::{Backend, effort};
 fn fail_each_call(mut scene: Scene, name: &str) {
     let (fault, stride, mut random) = (Fault::at(scene.places()), effort(40, 1), fastrand::Rng::with_seed(1));
     scene.reopen();
-    let (mut moment, mut has_struck) = (random.usize(..stride.min(10)), true);
+    let (mut moment, mut has_struck) = (0, true);
     while has_struck {
         scene.trial(&format!("moment {moment}"), |scene| {
             let sync = scene.sync();
@@ -21,7 +21,7 @@ fn fail_each_call(mut scene: Scene, name: &str) {
             // Only a commit may take effect and yet fail.
             (outcome.is_ok() || call != Some("commit")).then_some(outcome.is_ok())
         });
-        moment += random.usize(1..=stride);
+        moment += if moment < 4 { 1 } else { random.usize(1..=stride) };
     }
     println!("trials: injected faults, {name} {:?}: {:?}", scene.kind, scene.outcomes);
     assert!(scene.outcomes[0] > 0);

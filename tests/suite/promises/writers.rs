@@ -135,3 +135,21 @@ fn a_deadlock_ends_in_a_clear_error_and_nothing_written() {
         assert_eq!(bench.settles("sync *@a to *@b"), [0, 2, 0]);
     }
 }
+
+#[test]
+fn a_table_that_is_reloaded_after_the_snapshot_never_looks_empty() {
+    for reload in ["truncate u", "drop table u; create table u (id integer primary key)"] {
+        let (mut bench, mut other) = (Bench::new(&[Backend::Sqlite]), Session::default());
+        let attach = format!("attach '{}' as b", bench.new_database(Backend::Postgres));
+        let sync = format!("sync *@b to *@a {ALL}");
+        bench.run(&format!("{attach}; sync (select 1 as id) to t@b identified by id; sync t@b to u@b; {sync}"));
+        other.execute(&format!("{attach}; begin; execute $$ {reload}; insert into u values (1), (2) $$ on b")).unwrap();
+        std::thread::scope(|scope| {
+            scope.spawn(|| {
+                std::thread::sleep(Duration::from_millis(500));
+                other.execute("commit").unwrap();
+            });
+            assert_eq!(bench.sync(&sync), [1, 0, 0], "{reload}");
+        });
+    }
+}

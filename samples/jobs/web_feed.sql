@@ -1,6 +1,6 @@
 -- Reads an incremental feed from a web service, and writes a price list to it.
 --     cp samples/shop.json /tmp && npx json-server@0.17.4 /tmp/shop.json
---     syncql -D shop_url=http://localhost:3000 samples/web_service.sql
+--     syncql -D shop_url=http://localhost:3000 samples/jobs/web_feed.sql
 attach '${shop_url}' as shop (page = '_page', params = {_limit: 100}, rate = 50);
 
 sync customers@shop (params = {modified_gte: strftime(${LastDatetime}, '%Y-%m-%dT%H:%M:%SZ')})
