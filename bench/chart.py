@@ -6,7 +6,11 @@ import math
 from pathlib import Path
 from typing import Any
 
-SERIES = {"syncql": ("syncql", "#0b6bcb"), "sql": ("best hand-written SQL", "#e8890c"), "tool": ("best tool", "#7d8590")}
+SERIES = {
+    "syncql": ("syncql", "#0b6bcb"),
+    "sql": ("best hand-written SQL", "#e8890c"),
+    "tool": ("best tool", "#7d8590"),
+}
 LEFT, TOP, WIDTH, ROW = 120, 64, 560, 26
 TICKS = (0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 50)
 

@@ -64,11 +64,17 @@ class SlowLink:
 
     def accept(self, port: int) -> None:
         while True:
-            client, server, was_answered = self.listener.accept()[0], socket.create_connection(("127.0.0.1", port)), [True]
+            client, server, was_answered = (
+                self.listener.accept()[0],
+                socket.create_connection(("127.0.0.1", port)),
+                [True],
+            )
             for source, target in ((client, server), (server, client)):
                 target.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 queue: SimpleQueue[tuple[float, bytes]] = SimpleQueue()
-                threading.Thread(target=self.take, args=(source, queue, source is server, was_answered), daemon=True).start()
+                threading.Thread(
+                    target=self.take, args=(source, queue, source is server, was_answered), daemon=True
+                ).start()
                 threading.Thread(target=self.give, args=(target, queue), daemon=True).start()
 
     def take(self, source: socket.socket, queue: SimpleQueue, is_answer: bool, was_answered: list[bool]) -> None:
@@ -98,7 +104,10 @@ def latency(timer: Timer, rows: int) -> None:
                 timer.run(sync.format(urls[kind], "select range as id, -1::bigint as v"))
                 link.round_trips = 0
                 took, _ = timer.run(sync.format(urls[kind].replace(port, str(link.port)), source))
-                print(f"{f'{kind} at 20 ms, {changed:,} changes':44}{took:9.3f}  {link.round_trips} round trips", flush=True)
+                print(
+                    f"{f'{kind} at 20 ms, {changed:,} changes':44}{took:9.3f}  {link.round_trips} round trips",
+                    flush=True,
+                )
 
 
 def main() -> None:

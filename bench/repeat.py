@@ -16,7 +16,10 @@ from servers import run, serve
 from stores import SERVERS, ServerStore, Sqlite, Store, duck
 
 TRIGGERS = "track changes using triggers"
-RACES = [("pg-pg", "track changes"), *((pair, TRIGGERS) for pair in ("sqlite-sqlite", "pg-pg", "mysql-mysql", "mysql-pg"))]
+RACES = [
+    ("pg-pg", "track changes"),
+    *((pair, TRIGGERS) for pair in ("sqlite-sqlite", "pg-pg", "mysql-mysql", "mysql-pg")),
+]
 WRITES = 100_000
 
 
@@ -121,7 +124,9 @@ def main() -> None:
         for rows in map(int, args.rows.split(",")):
             for pair, track in (entry for entry in RACES if not args.pair or entry[0] in args.pair.split(",")):
                 source, target = pair.split("-")
-                line = race(stores[source, "src"], stores[target, "dst"], track, rows, args.changes or rows // 1000, args)
+                line = race(
+                    stores[source, "src"], stores[target, "dst"], track, rows, args.changes or rows // 1000, args
+                )
                 print(f"{pair:15}{track:30}{rows:10}{line}", flush=True)
 
 

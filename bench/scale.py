@@ -19,7 +19,9 @@ def race(args: argparse.Namespace, shape: str, rows: int) -> list[dict[str, Any]
         options = {"syncql": args.syncql, "pair": args.pair, "scenario": args.scenario, "shape": shape, "rows": rows}
         options |= {"rivals": "none", "runs": 1, "timeout": 1200, "json": out}
         argv = [f"--{name}={value}" for name, value in options.items()]
-        subprocess.run([sys.executable, "-B", Path(__file__).with_name("race.py"), *argv], stdout=sys.stderr)
+        subprocess.run(
+            [sys.executable, "-B", Path(__file__).with_name("race.py"), *argv], stdout=sys.stderr, check=False
+        )
         return json.loads(out.read_text())["results"]
 
 

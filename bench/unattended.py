@@ -38,7 +38,9 @@ def requests(timer: Timer) -> None:
     ThreadingHTTPServer.request_queue_size = 64
     with ThreadingHTTPServer(("127.0.0.1", 0), SlowService) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        sync = f"attach 'http://127.0.0.1:{server.server_port}' as s; sync (select range as id from range({ROWS})) to t@s"
+        sync = (
+            f"attach 'http://127.0.0.1:{server.server_port}' as s; sync (select range as id from range({ROWS})) to t@s"
+        )
         for parallel in (1, 8):
             timer.report(f"{ROWS} rows at 20 ms, parallel {parallel}", f"{sync} parallel {parallel}")
         server.shutdown()

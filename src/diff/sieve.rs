@@ -196,11 +196,13 @@ pub(super) fn sift(source: Batches, target: Batches, comparison: &Comparison) ->
     })
 }
 
+/// Some batches, and rows by their batch among those.
+type Picked = (Vec<Batch>, Vec<(u32, u32)>);
+
 /// Collects the pairs that differ, to copy them a column at a time.
 #[derive(Default)]
 struct Unequal {
-    /// For each side: the batches that have such rows, and each row by its batch among those.
-    sides: [(Vec<Batch>, Vec<(u32, u32)>); 2],
+    sides: [Picked; 2],
     bytes: usize,
     rows: Sorter,
 }

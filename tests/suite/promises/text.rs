@@ -47,7 +47,7 @@ fn assert_holds_the_texts(bench: &mut Bench, table: &str) {
 fn names_and_values_stay_text(mut bench: Bench, _: Backend) {
     let rows = hostile_rows(&mut bench);
     bench.run(&format!("create table wanted as from {rows}; create task note as select count(*) from changes"));
-    for i in 0..TEXTS.len() {
+    for (i, text) in TEXTS.iter().enumerate() {
         let (source, target, key) = (format!("\"${{t{i}}}\"@a"), format!("\"${{t{i}}}\"@b"), format!("\"${{t{i}}}\""));
         let other = format!("\"${{t{}}}\"", (i + 1) % TEXTS.len());
         let state = format!("named {key} track changes using triggers keep ids keep undo task note mode bulk");
@@ -57,7 +57,7 @@ fn names_and_values_stay_text(mut bench: Bench, _: Backend) {
             "update {target} set {other} = 'x${{t3}}' where {key} = ${{t0}}; delete from {target} where {key} = '${{t3}}';
             insert into {target} ({key}) values ('${{t0}}${{t3}}')"
         );
-        assert_eq!(bench.sync(&format!("{spoil}; {sync}")), [1, 1, 1], "{}", TEXTS[i]);
+        assert_eq!(bench.sync(&format!("{spoil}; {sync}")), [1, 1, 1], "{text}");
         assert_holds_the_texts(&mut bench, &target);
         assert_eq!(bench.sync(&sync), [0; 3]);
         let script = bench.run(&format!("run tasks; undo sync {key}; compare {source} to {target} as sql"));
