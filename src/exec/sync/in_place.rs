@@ -17,6 +17,11 @@ use crate::spill::{Sorter, Spool};
 /// Stands for an old value that was not read, and equals no value of a table.
 const UNREAD: Value = Value::Numeric("unread");
 
+/// The most rows that are joined at a time, as a join that spills is slower than the general pairing.
+const JOINED_ROWS: usize = 1_200_000;
+/// One key in this many is sampled.
+const SAMPLE_STEP: usize = 1000;
+
 /// The source as the target's link can name it, if the leg can be paired in place.
 pub(super) fn relation(leg: &Leg) -> Option<String> {
     let (plan, sync, clauses) = (&leg.plan, &leg.plan.statement, &leg.plan.statement.clauses);
@@ -82,7 +87,7 @@ fn exact(field: &Field, side: &str) -> String {
 }
 
 /// The new row's values, whether there is a new row, then the old row's key and extras, and whether there is one.
-fn query(plan: &Plan, source: &str) -> (String, Vec<Field>) {
+fn query(plan: &Plan, source: &str, [in_source, in_target]: &[String; 2]) -> (String, Vec<Field>) {
     let new: Vec<_> = plan.pairs.iter().map(|pair| pair.conversion.source()).collect();
     let old: Vec<_> = plan.identity.iter().chain(&plan.extras).map(|column| &plan.target.fields[*column]).collect();
     let seed = fastrand::i64(0..);
@@ -100,8 +105,8 @@ fn query(plan: &Plan, source: &str) -> (String, Vec<Field>) {
     // With a sort at its end, the join runs on all threads; streamed, it would wait for us.
     let sql = format!(
         "select {}, s.syncql_new, {}, t.h is not null
-        from (select *, true as syncql_new from {source}) s
-        full join (select {kept} hash({seed}{old_hash}) as h from {} t) t on {}
+        from (select *, true as syncql_new from {source} {in_source}) s
+        full join (select {kept} hash({seed}{old_hash}) as h from {} t {in_target}) t on {}
         where s.syncql_new is null or t.h is null or hash({seed}{new_hash}) <> t.h
         order by 1",
         list(&new, &|_, field| format!("s.{}", Duckdb.quote(&field.name))),
@@ -134,7 +139,32 @@ fn have_same_sums(link: &mut dyn Link, plan: &Plan, source: &str, limit: &str) -
     Ok(is_same)
 }
 
-/// None if the source has a key twice, which the general pairing then reports.
+/// For each side, conditions that cut it into ranges of the key. None unless both are stored in about that order,
+/// so that each range is read on its own.
+fn slices(link: &mut dyn Link, plan: &Plan, source: &str) -> Result<Option<Vec<[String; 2]>>> {
+    let key = &plan.pairs[plan.key_places()[0] - 1].conversion;
+    if !matches!(key.source().ty, Type::Int { bits: ..=64, signed: true }) {
+        return Ok(None);
+    }
+    let (names, mut samples) = ([key.source(), key.target()].map(|field| Duckdb.quote(&field.name)), Vec::new());
+    for (name, table) in names.iter().zip([source, &Duckdb.table(&plan.target.name)]) {
+        let found = link.fetch(&format!("select {name} from {table} where hash({name}) % {SAMPLE_STEP} = 0"), &[])?;
+        let keys: Vec<_> = (0..found.rows).filter_map(|row| found.get(row, 0).as_int()).collect();
+        if keys.windows(2).filter(|pair| pair[0] > pair[1]).count() > keys.len() / 10 {
+            return Ok(None);
+        }
+        samples.extend(keys);
+    }
+    samples.sort_unstable();
+    let mut starts: Vec<_> = samples.into_iter().step_by(JOINED_ROWS / SAMPLE_STEP).skip(1).collect();
+    starts.insert(0, i64::MIN);
+    starts.dedup();
+    let lasts = starts.iter().skip(1).map(|next| next - 1).chain([i64::MAX]);
+    let between = |(first, last)| names.each_ref().map(|name| format!("where {name} between {first} and {last}"));
+    Ok(Some(starts.iter().zip(lasts).map(between).collect()))
+}
+
+/// None if the tables are better streamed, or if the source has a key twice, which the general pairing then reports.
 pub(super) fn pair(leg: &mut Leg, source: &str) -> Result<Option<Difference>> {
     let (plan, mut link) = (&leg.plan, leg.target.database().link()?);
     let counts = link.fetch(
@@ -153,23 +183,31 @@ pub(super) fn pair(leg: &mut Leg, source: &str) -> Result<Option<Difference>> {
         (leg.tally.source_rows, leg.tally.target_rows) = (source_rows, target_rows);
         return Ok(Some(Difference { equal: target_rows, ..Difference::default() }));
     }
-    let ((sql, fields), width, key_places) = (query(plan, source), plan.pairs.len(), plan.key_places());
+    let is_large = source_rows.max(target_rows) > JOINED_ROWS;
+    let Some(slices) = (if is_large { slices(&mut *link, plan, source)? } else { Some(vec![Default::default()]) })
+    else {
+        return Ok(None);
+    };
+    let (width, key_places) = (plan.pairs.len(), plan.key_places());
     let key_columns: Vec<_> = key_places.iter().map(|place| place - 1).collect();
     let [mut source_only, mut unequal, mut target_only] = <[Sorter; 3]>::default();
-    link.query_as(&sql, &[], &fields, &mut |batch| {
+    let mut take = |batch: Batch| {
+        let last = batch.columns.len() - 1;
         let new = key::prepend(&batch.project(0..width), &key_columns).beside(&Batch::nulls(2, batch.rows));
         let mut old = Batch { columns: vec![Column::repeat(UNREAD, batch.rows).into(); width], rows: batch.rows };
         key_columns
             .iter()
             .zip(width + 1..)
             .for_each(|(column, place)| old.columns[*column] = batch.columns[place].clone());
-        let old =
-            key::prepend(&old, &key_columns).beside(&batch.project(width + 1 + key_columns.len()..fields.len() - 1));
-        let sides = |row| (batch.get(row, width).is_true(), batch.get(row, fields.len() - 1).is_true());
+        let old = key::prepend(&old, &key_columns).beside(&batch.project(width + 1 + key_columns.len()..last));
+        let sides = |row| (batch.get(row, width).is_true(), batch.get(row, last).is_true());
         source_only.push(new.filter(|row| sides(row) == (true, false)))?;
         target_only.push(old.filter(|row| sides(row) == (false, true)))?;
         unequal.push(new.beside(&old).filter(|row| sides(row) == (true, true)))
-    })?;
+    };
+    for (sql, fields) in slices.iter().map(|slice| query(plan, source, slice)) {
+        link.query_as(&sql, &[], &fields, &mut take)?;
+    }
     let (source_only, unequal, target_only) = (source_only.finish()?, unequal.finish()?, target_only.finish()?);
     let equal = target_rows.saturating_sub(unequal.rows() + target_only.rows());
     if source_rows != source_only.rows() + unequal.rows() + equal || repeats(&source_only)? || repeats(&unequal)? {

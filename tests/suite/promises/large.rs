@@ -57,3 +57,15 @@ fn select_streams_its_output_and_ends_quietly_when_that_is_closed() {
         assert_eq!([output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap()), ["3000000\n", ""]);
     }
 }
+
+#[test]
+fn duckdb_joins_a_large_table_a_range_at_a_time() {
+    let mut bench = Bench::new(&[]);
+    bench.run(
+        "create table wanted as select range - 9 as id, range % 7 as v from range(1300000) where range % 1000 <> 0;
+        create table t (id bigint primary key, v bigint);
+        insert into t select range - 9, if(range % 1000 = 1, -1, range % 7) from range(1300000) where range % 1000 <> 2",
+    );
+    assert_eq!(bench.settles(&format!("sync wanted to t {ALL}")), [1300; 3]);
+    bench.fails(&format!("insert into wanted values (null, 1); sync wanted to t {ALL}"), &["NULL"]);
+}
