@@ -31,7 +31,7 @@ test: test-tools
 
 # Optimized, but with the checks of a debug build.
 torture: test-tools
-	TORTURE=1 cargo test $(FLAGS) --config profile.dev.package.syncql.opt-level=2 --no-fail-fast -- --nocapture promises any_history any_bytes
+	TORTURE=1 cargo test $(FLAGS) --config profile.dev.package.syncql.opt-level=2 --no-fail-fast -- --nocapture --test-threads 4 promises any_history any_bytes
 
 $(PYTHON_TOOLS):
 	scripts/install-packages python3-venv

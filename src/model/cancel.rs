@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 
 use super::{Error, Result};
 
@@ -18,6 +18,7 @@ pub struct Cancel(Arc<Shared>);
 #[derive(Default)]
 struct Shared {
     requested: AtomicBool,
+    shield: RwLock<()>,
     interrupters: Mutex<Vec<Weak<dyn Fn() + Send + Sync>>>,
 }
 
@@ -25,6 +26,7 @@ impl Cancel {
     /// May be called from any thread.
     pub fn request(&self) {
         self.0.requested.store(true, Ordering::SeqCst);
+        let Some(_unshielded) = self.0.shield.try_write() else { return };
         let interrupters: Vec<_> = self.0.interrupters.lock().iter().filter_map(Weak::upgrade).collect();
         interrupters.iter().for_each(|interrupt| interrupt());
     }
@@ -35,6 +37,12 @@ impl Cancel {
 
     pub(crate) fn check(&self) -> Result<()> {
         if self.0.requested.load(Ordering::Relaxed) { Err(Error::interrupted()) } else { Ok(()) }
+    }
+
+    /// Does work that a request must not break off, such as a commit that would report failure and yet hold.
+    pub(crate) fn shielded<T>(&self, work: impl FnOnce() -> T) -> T {
+        let _shield = self.0.shield.read();
+        work()
     }
 
     /// Ends early, with the error, on a request.

@@ -39,6 +39,7 @@ pub struct DuckdbLink {
     /// Whether its file may hold an index that needs more than that.
     pub(super) is_large: bool,
     last_change: String,
+    cancel: Cancel,
     _interrupter: Interrupter,
 }
 
@@ -66,6 +67,7 @@ impl DuckdbLink {
             share: 0,
             is_large: false,
             last_change: String::new(),
+            cancel: cancel.clone(),
             _interrupter: cancel.watch(move || handle.interrupt()),
         }
     }
@@ -173,9 +175,9 @@ impl Link for DuckdbLink {
     }
 
     fn commit(&mut self) -> Result<()> {
-        let committed = self.connection()?.execute_batch("commit");
-        self.journal = None;
-        Ok(committed?)
+        let committed = self.cancel.clone().shielded(|| Ok(self.connection()?.execute_batch("commit")?));
+        // A transaction whose replay failed is still open, and has to be rolled back.
+        committed.inspect(|()| self.journal = None)
     }
 
     fn rollback(&mut self) -> Result<()> {

@@ -162,7 +162,7 @@ impl Link for MysqlLink {
     }
 
     fn commit(&mut self) -> Result<()> {
-        self.end("commit")
+        self.cancel.clone().shielded(|| self.end("commit"))
     }
 
     fn rollback(&mut self) -> Result<()> {

@@ -133,8 +133,9 @@ impl Case {
         };
         let mut actions = [(); 3].map(|()| Some(limit(random)));
         actions[random.usize(..3)].take_if(|_| random.bool());
-        let [maps, filters, has_when, ignores_nulls, has_tombstones, a, b, ignores_changes, allows_empty] =
-            [(); 9].map(|()| random.u8(..rarity) == 0);
+        let [ignores_nulls, a, b, ignores_changes, allows_empty] = [(); 5].map(|()| random.u8(..rarity) == 0);
+        let has_expressions = random.u8(..4) == 0;
+        let [maps, filters, has_when, has_tombstones] = [(); 4].map(|()| has_expressions && random.bool());
         let (excepts, ignores_changes) = ([a, b], ignores_changes && !b);
         Self { actions, maps, filters, has_when, ignores_nulls, has_tombstones, excepts, ignores_changes, allows_empty }
     }
@@ -193,12 +194,15 @@ impl Case {
 
     /// The target afterwards, and the rows inserted, updated, deleted and deferred. None if the sync fails.
     fn expected(&self, source: &Rows, target: &Rows) -> Option<(Rows, [usize; 4])> {
+        let may_wipe = self.actions[DELETE].is_some() && !self.has_tombstones && !self.allows_empty;
+        if may_wipe && source.is_empty() && !target.is_empty() {
+            return None;
+        }
         let (mut after, mut counts, mut found) = (target.clone(), [0; 4], [0; 3]);
         for key in source.keys().chain(target.keys()).collect::<BTreeSet<_>>() {
             let Some((operation, row)) = self.change(source.get(key), target.get(key)) else { continue };
             found[operation] += 1;
             let most = match self.actions[operation] {
-                _ if operation == DELETE && source.is_empty() && !self.allows_empty => return None,
                 Some(Limit::Error(n)) if found[operation] > n => return None,
                 Some(Limit::Exit(n)) => n,
                 Some(Limit::ExitPercent(n)) => target.len() * n / 100,
