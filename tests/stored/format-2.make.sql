@@ -13,3 +13,7 @@ sync (select 1 as id, true as flag, 1.50 as price, 1e30::decimal(38, 0) as long,
 to every_type@a identified by id named feed track datetime stamp keep ids once keep undo task note mode database;
 create job nightly description 'An example' schedule '30 2 * * *' time zone 'Europe/Amsterdam' on error stop as create table ran as select 1 as n;
 create job often every 5 minutes on worker 'one' notify 'ops@example.com' as select 1;
+
+sync (select 1 as id) to watched@a identified by id;
+sync watched@a to follower@a with insert or update or delete named watch track changes using triggers;
+insert into watched@a values (2);

@@ -46,6 +46,16 @@ fn marks_tasks_undo_and_jobs_of_format_2_are_used() {
 }
 
 #[test]
+fn the_triggers_of_format_2_are_used_and_can_be_removed() {
+    let mut bench = opened(2);
+    let sync = format!("sync watched@a to follower@a {ALL} named watch track changes using triggers");
+    assert!(!bench.rows(&format!("explain {sync}")).contains("no earlier run"));
+    assert_eq!(bench.settles(&sync), [1, 0, 0]);
+    let triggers = "from native@a($$ select count(*) from sqlite_schema where type = 'trigger' $$)";
+    assert_eq!(bench.rows(&format!("reset sync watch all; {triggers}")), "0");
+}
+
+#[test]
 fn a_newer_format_is_refused() {
     let mut bench = opened(2);
     bench.run("execute $$ update _syncql_format set version = 99 $$ on a");

@@ -1,7 +1,7 @@
 //! Reads PostgreSQL's description of its tables and types.
 
 use super::dialect::{Postgres, built_in, field, nearest};
-use super::link::Described;
+use super::exchange::Described;
 use crate::backend::{Dialect, Link};
 use crate::model::{Field, ForeignKey, OnDelete, Result, Table, TableKind, TableName, Type, Unique, Value};
 

@@ -2,26 +2,20 @@
 
 use std::collections::{HashMap, HashSet};
 
-use postgres_protocol::IsNull;
 use postgres_protocol::message::frontend;
 
-use super::dialect::{Postgres, built_in};
+use super::dialect::Postgres;
+use super::exchange::{Parameters, Statement};
 use super::settings::Settings;
-use super::wire::{Reader, Wire, server_error};
-use super::{catalog, codec, connect, write};
+use super::wire::Wire;
+use super::{catalog, connect, write};
 use crate::backend::link::{CONTENDED, LOCK_TIMEOUT};
 use crate::backend::{Access, Dialect, Driver, Environment, Link, Scan, Write};
 use crate::model::{
-    Batcher, Cancel, Column, ErrorKind, Field, ForeignKey, Interrupter, Result, Sink, Table, TableKind, TableName,
-    Type, Value, failure,
+    Cancel, Column, ErrorKind, Field, ForeignKey, Interrupter, Result, Sink, Table, TableKind, TableName, Type, Value,
+    failure,
 };
 use crate::spill::{Batches, Spool};
-
-/// The signature, flags and extension length with which a binary `COPY` starts.
-pub(super) const COPY_HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
-pub(super) const COPY_TRAILER: &[u8] = b"\xff\xff";
-/// Statements that one transaction keeps prepared.
-const MAX_PREPARED: usize = 100;
 
 pub struct PostgresDriver {
     settings: Settings,
@@ -73,169 +67,19 @@ impl Driver for PostgresDriver {
     }
 }
 
-/// A column of a result, as the server describes it.
-#[derive(Clone)]
-pub(super) struct Described {
-    pub name: String,
-    pub oid: u32,
-    pub modifier: i32,
-}
-
-#[derive(Clone)]
-struct Statement {
-    /// Empty if it has to be parsed again for each run.
-    name: String,
-    columns: Vec<Described>,
-}
-
 pub(super) struct PostgresLink {
     pub wire: Wire,
     pub cancel: Cancel,
-    interrupter: Interrupter,
+    pub interrupter: Interrupter,
     /// Kept only within a transaction, so that neither a pooler nor a changed table can outdate them.
-    prepared: HashMap<String, Statement>,
-    in_transaction: bool,
-    has_failed: bool,
+    pub prepared: HashMap<String, Statement>,
+    pub in_transaction: bool,
+    pub has_failed: bool,
     /// In a reading transaction: the tables and queries that are known to fit its snapshot.
     verified: Option<HashSet<String>>,
 }
 
-/// The parameters of a statement: all in text, or all in binary.
-pub(super) struct Parameters {
-    pub binary: bool,
-    pub values: Vec<Option<Vec<u8>>>,
-}
-
-impl Parameters {
-    fn text(values: &[Value]) -> Self {
-        let spell = |value: &Value| match value {
-            Value::Null => None,
-            Value::Bytes(_) => Some(format!("\\x{value}").into_bytes()),
-            _ => Some(value.to_string().into_bytes()),
-        };
-        Self { binary: false, values: values.iter().map(spell).collect() }
-    }
-}
-
 impl PostgresLink {
-    /// Sends what is waiting and reads the answer to its end, even after an error. Returns the number of rows.
-    pub fn finish(&mut self, mut on_message: impl FnMut(u8, &[u8]) -> Result<()>) -> Result<usize> {
-        self.wire.flush()?;
-        let (mut outcome, mut rows) = (Ok(()), 0);
-        loop {
-            let (tag, body) = match self.wire.next() {
-                Ok(message) => message,
-                Err(lost) => return outcome.and(Err(lost)),
-            };
-            match tag {
-                b'Z' => {
-                    (self.in_transaction, self.has_failed) = (body != b"I", body == b"E");
-                    return outcome.map(|()| rows);
-                }
-                b'E' => outcome = outcome.and(Err(server_error(body))),
-                b'C' => {
-                    rows = Reader(body).string()?.rsplit(' ').next().and_then(|count| count.parse().ok()).unwrap_or(0)
-                }
-                b'G' => {
-                    frontend::copy_fail("syncql has no data for COPY FROM STDIN", &mut self.wire.out)?;
-                    self.wire.flush()?;
-                }
-                _ if outcome.is_ok() => {
-                    outcome = on_message(tag, body);
-                    if outcome.is_err() {
-                        (self.interrupter)();
-                    }
-                }
-                _ => {}
-            }
-        }
-    }
-
-    pub fn send(&mut self, sql: &str) -> Result<()> {
-        Ok(frontend::query(without_nul(sql)?, &mut self.wire.out)?)
-    }
-
-    fn prepare(&mut self, sql: &str) -> Result<Statement> {
-        if let Some(statement) = self.prepared.get(sql).filter(|_| self.in_transaction) {
-            return Ok(statement.clone());
-        }
-        if !self.in_transaction || self.prepared.len() == MAX_PREPARED {
-            self.close_prepared()?;
-        }
-        let name = if self.in_transaction { format!("syncql_{}", self.prepared.len()) } else { String::new() };
-        frontend::parse(&name, without_nul(sql)?, [], &mut self.wire.out)?;
-        frontend::describe(b'S', &name, &mut self.wire.out)?;
-        frontend::sync(&mut self.wire.out);
-        let mut columns = Vec::new();
-        self.finish(|tag, body| {
-            let mut reader = Reader(body);
-            for _ in 0..if tag == b'T' { reader.i16()? } else { 0 } {
-                let (name, _table_and_column) = (reader.string()?, reader.bytes(6)?);
-                let (oid, _size, modifier, _format) =
-                    (reader.i32()? as u32, reader.i16()?, reader.i32()?, reader.i16()?);
-                columns.push(Described { name, oid, modifier });
-            }
-            Ok(())
-        })?;
-        let statement = Statement { name, columns };
-        if self.in_transaction {
-            self.prepared.insert(sql.into(), statement.clone());
-        }
-        Ok(statement)
-    }
-
-    fn close_prepared(&mut self) -> Result<()> {
-        Ok(self
-            .prepared
-            .drain()
-            .try_for_each(|(_, statement)| frontend::close(b'S', &statement.name, &mut self.wire.out))?)
-    }
-
-    /// Runs one statement. What is not of a built-in type comes as text.
-    pub fn run(&mut self, sql: &str, parameters: &Parameters, sink: Sink) -> Result<usize> {
-        let statement = self.prepare(sql)?;
-        let types: Vec<_> = statement
-            .columns
-            .iter()
-            .map(|column| built_in(column.oid, column.modifier).unwrap_or(Type::Other))
-            .collect();
-        let out = &mut self.wire.out;
-        if statement.name.is_empty() {
-            frontend::parse("", sql, [], out)?;
-        }
-        let put = |value: &Option<Vec<u8>>, out: &mut bytes::BytesMut| {
-            out.extend_from_slice(value.as_deref().unwrap_or_default());
-            Ok(if value.is_some() { IsNull::No } else { IsNull::Yes })
-        };
-        let formats = types.iter().map(|ty| i16::from(*ty != Type::Other));
-        if frontend::bind("", &statement.name, [parameters.binary.into()], &parameters.values, put, formats, out)
-            .is_err()
-        {
-            out.clear();
-            return Err(failure!("the statement's parameters are too large"));
-        }
-        frontend::execute("", 0, out)?;
-        frontend::sync(out);
-        self.read_rows(&types, sink)
-    }
-
-    fn read_rows(&mut self, types: &[Type], sink: Sink) -> Result<usize> {
-        let (mut batcher, mut buffer, mut is_first) = (Batcher::new(types.len()), String::new(), true);
-        let rows = self.finish(|tag, mut body| {
-            if tag == b'd' && std::mem::take(&mut is_first) {
-                Reader(body).bytes(COPY_HEADER.len())?;
-                body = &body[COPY_HEADER.len()..];
-            }
-            if !matches!(tag, b'd' | b'D') || body == COPY_TRAILER {
-                return Ok(());
-            }
-            codec::decode_row(body, types, &mut batcher.columns, &mut buffer)?;
-            batcher.end_row().map_or(Ok(()), &mut *sink)
-        })?;
-        batcher.finish().map_or(Ok(()), sink)?;
-        Ok(rows)
-    }
-
     /// A table that was truncated or rewritten after the snapshot was taken looks empty in it.
     fn verify_snapshot(&mut self, read: &str) -> Result<()> {
         if self.verified.as_mut().is_some_and(|verified| verified.insert(read.into())) {
@@ -261,10 +105,6 @@ fn check_name(name: &str) -> Result<()> {
             Err(failure!("the name \"{name}\" is longer than PostgreSQL's 63 bytes").with_hint("give it a shorter one"))
         }
     }
-}
-
-fn without_nul(sql: &str) -> Result<&str> {
-    if sql.contains('\0') { Err(failure!("PostgreSQL cannot take text that holds NUL")) } else { Ok(sql) }
 }
 
 /// The expression that hands a column to us in the format of its field's type.

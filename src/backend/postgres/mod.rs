@@ -4,6 +4,7 @@ mod catalog;
 mod codec;
 mod connect;
 mod dialect;
+mod exchange;
 mod link;
 mod settings;
 mod tls;

@@ -4,7 +4,8 @@ use bytes::{BufMut, BytesMut};
 use postgres_protocol::message::frontend;
 
 use super::dialect::{Postgres, field};
-use super::link::{COPY_HEADER, COPY_TRAILER, Parameters, PostgresLink, as_read};
+use super::exchange::{COPY_HEADER, COPY_TRAILER, Parameters};
+use super::link::{PostgresLink, as_read};
 use super::wire::server_error;
 use super::{catalog, codec};
 use crate::backend::{Dialect, Link, Write};
