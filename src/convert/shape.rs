@@ -12,6 +12,8 @@ pub(super) enum Shape {
     Unknown,
     Bool,
     Int,
+    /// Integers, some of which a double would round.
+    LongInt,
     Double,
     Text,
     List(Box<Shape>),
@@ -47,12 +49,14 @@ impl Shape {
         }
         match (&mut *self, json) {
             (_, Json::Null) | (Self::Bool, Json::Bool(_)) | (Self::Text, Json::String(_)) => {}
-            (Self::Int | Self::Double, Json::Number(number)) => {
+            (Self::Int | Self::LongInt | Self::Double, Json::Number(number)) => {
                 let double = number.as_f64().and_then(|x| Number::of(Value::Double(x)));
-                if double != Number::parse(number.as_str()).map(Number::trimmed) {
-                    *self = if *self == Self::Int && number.is_i64() { Self::Int } else { Self::Mixed };
-                } else if !number.is_i64() {
-                    *self = Self::Double;
+                let is_double = double == Number::parse(number.as_str()).map(Number::trimmed);
+                match (&*self, number.is_i64(), is_double) {
+                    (_, true, true) => {}
+                    (Self::Int | Self::LongInt, true, false) => *self = Self::LongInt,
+                    (Self::Int | Self::Double, false, true) => *self = Self::Double,
+                    _ => *self = Self::Mixed,
                 }
             }
             (Self::List(element), Json::Array(items)) => items.iter().for_each(|item| element.merge(item)),
@@ -81,7 +85,7 @@ impl Shape {
     fn type_name(&self) -> String {
         match self {
             Self::Bool => "BOOLEAN".into(),
-            Self::Int => "BIGINT".into(),
+            Self::Int | Self::LongInt => "BIGINT".into(),
             Self::Double => "DOUBLE".into(),
             Self::Text | Self::Unknown => "VARCHAR".into(),
             Self::List(element) => format!("{}[]", element.type_name()),
@@ -91,6 +95,25 @@ impl Shape {
                 format!("STRUCT({})", members.iter().map(member).collect::<Vec<_>>().join(", "))
             }
             Self::Object(_) | Self::Mixed => "JSON".into(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_number_is_rounded_whichever_comes_first() {
+        for (list, type_name) in [
+            ("[1, 1.5]", "DOUBLE[]"),
+            ("[1, 9007199254740993, 2]", "BIGINT[]"),
+            ("[9007199254740993, 1.5]", "JSON[]"),
+            ("[1.5, 9007199254740993]", "JSON[]"),
+        ] {
+            let mut shape = Shape::Unknown;
+            shape.observe(Value::Json(list), false);
+            assert_eq!(shape.nested_type().as_deref(), Some(type_name), "{list}");
         }
     }
 }
