@@ -5,16 +5,18 @@ use std::sync::Arc;
 use super::Context;
 use super::catalog::Connection;
 use crate::backend::Database;
-use crate::backend::web::{Given, Options, segment};
+use crate::backend::web::{Given, Options, Recount, segment};
 use crate::model::{Error, Result, Scalar, TableName, failure};
 use crate::syntax::ast::Assignment;
 use crate::syntax::{Scope, Sql};
 
 /// How the running statement reads collections.
-#[derive(Clone, Copy, Default)]
+#[derive(Default)]
 pub(super) struct Fetching {
     pub parallel: usize,
     pub is_preview: bool,
+    /// None outside a sync.
+    pub recount: Option<Recount>,
 }
 
 /// Placeholders whose values are each one part of a path.
@@ -69,6 +71,7 @@ impl Context {
         let mut own = service.options.clone();
         (own.parallel, own.is_preview) = (self.fetching.parallel.max(1), self.fetching.is_preview);
         options.iter().try_for_each(|option| self.set_web_option(&mut own, option, false))?;
-        Ok(Connection { database: Arc::new(Database::new(Arc::new(service.collection(name, own)?))), ..connection })
+        let collection = service.collection(name, own, self.fetching.recount.clone().unwrap_or_default())?;
+        Ok(Connection { database: Arc::new(Database::new(Arc::new(collection))), ..connection })
     }
 }

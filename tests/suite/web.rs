@@ -119,6 +119,40 @@ fn a_source_that_goes_wrong_deletes_nothing() {
 }
 
 #[test]
+fn a_row_that_slips_between_counted_pages_is_not_lost_or_doubled() {
+    // Pages of two, of the rows 0 to 4. The row 0 goes away after the first request.
+    let slipping = || {
+        Scripted::start(|request, before| {
+            let from = request.number("from").unwrap_or(0);
+            let ids = (usize::from(from + before > 0)..5).skip(from).take(2);
+            reply("200", ids.map(|id| json!({ "id": id })).collect::<serde_json::Value>())
+        })
+    };
+    let server = slipping();
+    let mut bench = with_service(&server.url, "offset = 'from'");
+    assert_eq!(bench.sync(&format!("sync t@s to t@a {ALL}")), [1, 0, 0]);
+    assert_eq!(bench.rows("select id from t@a order by id"), "1; 2; 3; 4");
+
+    let server = slipping();
+    let mut bench = with_service(&server.url, "offset = 'from'");
+    assert_eq!(bench.sync("sync (select id from t@a) to t@s with insert"), [0, 0, 0]);
+    assert_eq!(server.writes(), [""; 0]);
+
+    let server = slipping();
+    let mut bench = with_service(&server.url, "offset = 'from'");
+    bench.run("sync t@s to u@a identified by id named n track version id");
+    assert_eq!(bench.rows("select id from u@a order by id"), "1; 2; 3; 4");
+
+    let restless = Scripted::start(|request, before| {
+        let from = request.number("from").unwrap_or(0);
+        reply("200", if from < 2 { json!([{ "id": 10 * before + from }]) } else { json!([]) })
+    });
+    let mut bench = with_service(&restless.url, "offset = 'from'");
+    bench.fails(&format!("sync t@s to t@a {ALL}"), &["keep moving"]);
+    assert_eq!(bench.table("t@a"), "1|a; 2|b; 3|c");
+}
+
+#[test]
 fn values_stay_values_in_paths_parameters_and_headers() {
     let server = Scripted::start(|request, _| {
         reply(

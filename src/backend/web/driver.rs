@@ -8,9 +8,9 @@ use ureq::http::Method;
 use ureq::http::header::LOCATION;
 use url::Url;
 
-use super::Options;
 use super::client::{Client, Response, shown};
-use super::paging::{Pager, find};
+use super::paging::find;
+use super::{Options, Recount};
 use crate::backend::objects::Names;
 use crate::backend::{Access, Dialect, Driver, Environment, Link, Scan, Write, file};
 use crate::model::{
@@ -45,6 +45,7 @@ pub struct WebDriver {
     service_params: Vec<(String, String)>,
     /// None for the service itself.
     collection: Option<Url>,
+    recount: Recount,
 }
 
 impl WebDriver {
@@ -66,10 +67,11 @@ impl WebDriver {
             service_params: options.params.clone(),
             options,
             collection: None,
+            recount: Recount::default(),
         })
     }
 
-    pub fn collection(&self, name: &TableName, options: Options) -> Result<Self> {
+    pub fn collection(&self, name: &TableName, options: Options, recount: Recount) -> Result<Self> {
         let named = name.schema.iter().chain([&name.name]).map(|part| segment(part));
         let path =
             options.path.clone().map_or_else(|| named.collect::<Result<Vec<_>>>().map(|parts| parts.join("/")), Ok)?;
@@ -78,7 +80,7 @@ impl WebDriver {
         if !query.is_empty() {
             url.query_pairs_mut().extend_pairs(url::form_urlencoded::parse(query.as_bytes()));
         }
-        Ok(Self { options, collection: Some(url), ..self.clone() })
+        Ok(Self { options, collection: Some(url), recount, ..self.clone() })
     }
 
     fn url(&self) -> Result<&Url> {
@@ -164,7 +166,7 @@ impl WebLink {
     fn read(&mut self) -> Result<&(Names, Spool)> {
         if self.read.is_none() {
             let (driver, mut names, mut objects) = (&self.driver, Names::default(), SpoolWriter::default());
-            Pager::read(&driver.client, &driver.options, driver.url()?.clone(), &mut |object| {
+            driver.recount.read(&driver.client, &driver.options, driver.url()?, &mut |object| {
                 names.observe(object)?;
                 objects.push_row(&[Value::Text(object)])
             })?;

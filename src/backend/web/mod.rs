@@ -5,6 +5,8 @@ mod client;
 mod driver;
 mod options;
 mod paging;
+mod recount;
 
 pub use driver::{Request, WebDriver, segment};
 pub use options::{Given, Options};
+pub use recount::Recount;

@@ -104,6 +104,11 @@ impl Default for Options {
 }
 
 impl Options {
+    /// The parameter that asks for a page by its number or offset.
+    pub(super) fn counter(&self) -> Option<&str> {
+        self.page.as_deref().or(self.offset.as_deref())
+    }
+
     /// A service's options are also the defaults of its collections. No message quotes a value.
     pub fn set(&mut self, name: &str, given: Given, is_of_service: bool) -> Result<()> {
         let name = &*name.to_lowercase();

@@ -101,17 +101,18 @@ pub(super) struct Pager<'a> {
     rows: usize,
 }
 
-type Visit<'a> = &'a mut dyn FnMut(&str) -> Result<()>;
+pub(super) type Visit<'a> = &'a mut dyn FnMut(&str) -> Result<()>;
 
 impl<'a> Pager<'a> {
-    /// Calls `visit` with the text of each row.
-    pub fn read(client: &'a Client, options: &'a Options, mut first: Url, visit: Visit) -> Result<()> {
+    /// Calls `visit` with the text of each row, and returns the number of pages.
+    pub fn read(client: &'a Client, options: &'a Options, mut first: Url, visit: Visit) -> Result<usize> {
         options.params.iter().for_each(|(name, value)| first = with_parameter(&first, name, value));
         let mut pager = Self { client, options, first, seen: HashSet::new(), pages: 0, empty_pages: 0, rows: 0 };
-        match options.page.as_ref().or(options.offset.as_ref()) {
-            Some(parameter) => pager.count_through(parameter, visit),
-            None => pager.follow_links(visit),
+        match options.counter() {
+            Some(parameter) => pager.count_through(parameter, visit)?,
+            None => pager.follow_links(visit)?,
         }
+        Ok(pager.pages)
     }
 
     fn get(&self, url: &Url) -> Result<Response> {

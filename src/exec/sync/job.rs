@@ -8,6 +8,7 @@ use super::report;
 use super::rules::empty_source;
 use super::tally::Allowance;
 use crate::apply::parents_first;
+use crate::backend::web::Recount;
 use crate::backend::{Access, Database, Hold, Transactions};
 use crate::exec::Context;
 use crate::exec::catalog::Located;
@@ -79,14 +80,15 @@ pub fn run(cx: &mut Context, sync: &Sync) -> Result<Rows> {
     if let Some(span) = sync.clause("parallel").filter(|_| clauses.for_each.is_none() && !has_service) {
         return Err(failure!("\"parallel\" applies to web services and to \"for each record of\"").at(span));
     }
-    let fetching = std::mem::replace(&mut cx.fetching, Fetching { parallel, is_preview: sync.explain });
+    let fetching = std::mem::replace(&mut cx.fetching, Fetching { parallel, is_preview: sync.explain, recount: None });
     cx.running.push(name.clone().unwrap_or_default());
     // The syncs that logic runs for each row are not shown.
     let meter = std::mem::take(&mut cx.meter);
     let outcome = cx.with_locals(locals, |cx| {
         let warnings = cx.warnings.len();
-        // Once more for a wrong presumption or a load that failed, and once for tables that had to be created outside the transaction.
+        // Again after a wrong presumption, a load that failed, pages that moved, or tables that MySQL had to create.
         for attempt in 0.. {
+            cx.fetching.recount = Some(Recount::default());
             let (name, mandate, allowance) = (name.clone(), mandate.clone(), Allowance::new(allowed_errors));
             let (meter, is_cautious) = (meter.clone(), attempt > 0);
             meter.start("reading", "the source", None);
@@ -217,6 +219,7 @@ impl Job<'_> {
             self.legs.push(leg);
             loads = outcome? == Found::EmptyTarget;
         }
+        self.confirm_pages()?;
         if loads {
             self.load()?;
             self.transactions.end_reading();
@@ -355,6 +358,18 @@ impl Job<'_> {
         let order = parents_first(&legs.iter().map(|leg| &leg.plan.target).collect::<Vec<_>>());
         let mut legs: Vec<_> = legs.into_iter().map(Some).collect();
         Ok(order.into_iter().filter_map(|index| legs[index].take()).collect())
+    }
+
+    /// Makes sure that no row of a web service was skipped, where that would delete it, double it or leave it
+    /// behind a mark. Anything else the next run mends.
+    pub fn confirm_pages(&self) -> Result<()> {
+        let is_lasting = |leg: &Leg| {
+            let has = |operation: Operation| !leg.changes[operation as usize].is_empty();
+            let is_service = leg.target.database().driver.web().is_some();
+            self.writes(&leg.target)
+                && (has(Operation::Delete) || leg.progress.is_some() || is_service && has(Operation::Insert))
+        };
+        self.cx.fetching.recount.as_ref().filter(|_| self.legs.iter().any(is_lasting)).map_or(Ok(()), Recount::confirm)
     }
 
     /// Fails if an action has more changes than its `error after` allows.

@@ -184,6 +184,7 @@ impl Job<'_> {
             )?;
         }
         self.legs = legs;
+        self.confirm_pages()?;
         self.check_limits()?;
         [LEFT, RIGHT].into_iter().try_for_each(|side| self.write(&sides[side], side..side + 1))?;
         if sides.iter().all(|side| self.writes(side)) {
