@@ -147,8 +147,10 @@ pub fn mariadb() -> &'static Server {
     SERVER.get_or_init(new_mariadb)
 }
 
+/// A server that starts removes the temporary tables in its `TMPDIR`, and another that shared it would crash.
 pub fn new_mariadb() -> Server {
-    let setup = r#"$as mariadb-install-db --no-defaults --datadir="$PWD/data" --auth-root-authentication-method=normal --skip-test-db"#;
+    let setup = r#"export TMPDIR="$PWD"
+            $as mariadb-install-db --no-defaults --datadir="$PWD/data" --auth-root-authentication-method=normal --skip-test-db"#;
     let serve = r#"mariadbd --no-defaults --datadir="$PWD/data" --bind-address=127.0.0.1 --port=$port --socket="$PWD/socket" --skip-name-resolve \
             --sql-mode= --default-time-zone=+09:00 --max-allowed-packet=256K --innodb-flush-log-at-trx-commit=2 --character-set-server=utf8mb4 \
             --ssl-cert="$PWD/cert.pem" --ssl-key="$PWD/key.pem""#;
