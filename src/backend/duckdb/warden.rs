@@ -3,7 +3,7 @@
 //! It makes room for indexes as they grow. And as DuckDB spills to files that others may read and that outlast a kill,
 //! it prepares a private folder before that starts.
 
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
@@ -14,6 +14,7 @@ use duckdb::Connection;
 
 use super::room::Room;
 use crate::model::Result;
+use crate::spill::abandoned;
 
 const INTERVAL: Duration = Duration::from_millis(50);
 const FOLDER_PREFIX: &str = "syncql-spill-";
@@ -30,24 +31,19 @@ pub(super) fn new_spill_path() -> PathBuf {
     std::env::temp_dir().join(format!("{FOLDER_PREFIX}{:016x}", fastrand::u64(..)))
 }
 
-fn lock(folder: &Path) -> Option<File> {
-    File::open(folder).ok().filter(|file| file.try_lock().is_ok())
-}
-
 impl SpillFolder {
     /// Also removes those that killed processes left behind.
     fn new(path: &Path) -> Result<Self> {
         std::fs::create_dir_all(path)?;
         #[cfg(unix)]
         std::fs::set_permissions(path, std::os::unix::fs::PermissionsExt::from_mode(0o700))?;
-        let own = Self { path: path.into(), _lock: lock(path) };
-        for entry in std::fs::read_dir(std::env::temp_dir())?.flatten() {
-            // A new folder may not have its lock yet.
-            let age = entry.metadata().and_then(|found| found.modified()).ok().and_then(|time| time.elapsed().ok());
-            let is_old = entry.file_name().to_string_lossy().starts_with(FOLDER_PREFIX) && age > Some(20 * INTERVAL);
-            if is_old && entry.file_type()?.is_dir() && lock(&entry.path()).is_some() {
-                let _ = std::fs::remove_dir_all(entry.path());
-            }
+        let own = Self { path: path.into(), _lock: File::open(path).ok().filter(|folder| folder.try_lock().is_ok()) };
+        // A new folder may not have its lock yet.
+        let is_old = |found: &Metadata| {
+            found.is_dir() && found.modified().ok().and_then(|time| time.elapsed().ok()) > Some(20 * INTERVAL)
+        };
+        for folder in abandoned(&std::env::temp_dir(), |name| name.starts_with(FOLDER_PREFIX), is_old) {
+            let _ = std::fs::remove_dir_all(folder);
         }
         Ok(own)
     }

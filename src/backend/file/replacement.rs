@@ -1,12 +1,14 @@
 //! A new file that takes the place of an old one in one step.
 //!
-//! On Linux it has no name until it is whole, so a process that is killed leaves nothing behind.
+//! On Linux it has no name until it is whole. What a killed process leaves even so, the next one removes.
 
 use std::fs::{File, Metadata};
 use std::io;
 use std::path::Path;
 
 use tempfile::{Builder, TempPath};
+
+use crate::spill::abandoned;
 
 pub(super) struct Replacement<'a> {
     pub file: File,
@@ -47,22 +49,41 @@ mod unnamed {
 }
 
 const PREFIX: &str = ".syncql-";
+const SUFFIX: &str = ".partial";
 
 fn folder_of(path: &Path) -> &Path {
     path.parent().unwrap_or(Path::new("."))
 }
 
+fn names() -> Builder<'static, 'static> {
+    let mut builder = Builder::new();
+    builder.prefix(PREFIX).suffix(SUFFIX);
+    builder
+}
+
+fn create(folder: &Path, mode: u32) -> io::Result<(File, Option<TempPath>)> {
+    if let Some(file) = unnamed::create(folder, mode) {
+        return Ok((file, None));
+    }
+    let builder = &mut names();
+    #[cfg(unix)]
+    builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(mode));
+    let (file, name) = builder.tempfile_in(folder)?.into_parts();
+    Ok((file, Some(name)))
+}
+
 impl<'a> Replacement<'a> {
     pub fn new(path: &'a Path, old: Option<&Metadata>) -> io::Result<Self> {
-        // A file that replaces another stays private until it has that one's permissions.
-        let (mode, mut builder) = (if old.is_some() { 0o600 } else { 0o666 }, Builder::new());
-        if let Some(file) = unnamed::create(folder_of(path), mode) {
-            return Ok(Self { file, name: None, path });
+        let has_our_name = |name: &str| name.starts_with(PREFIX) && name.ends_with(SUFFIX);
+        // An empty one may not have its lock yet.
+        for leftover in abandoned(folder_of(path), has_our_name, |found| found.is_file() && found.len() > 0) {
+            let _ = std::fs::remove_file(leftover);
         }
-        #[cfg(unix)]
-        builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(mode));
-        let (file, name) = builder.prefix(PREFIX).tempfile_in(folder_of(path))?.into_parts();
-        Ok(Self { file, name: Some(name), path })
+        // A file that replaces another stays private until it has that one's permissions.
+        let (file, name) = create(folder_of(path), if old.is_some() { 0o600 } else { 0o666 })?;
+        // Where there are no locks, no file is taken for abandoned either.
+        let _ = file.try_lock();
+        Ok(Self { file, name, path })
     }
 
     /// Gives it the old file's owner and permissions, and waits until it is on the disk.
@@ -81,8 +102,7 @@ impl<'a> Replacement<'a> {
     }
 
     pub fn take_place(self) -> io::Result<()> {
-        let link =
-            || Builder::new().prefix(PREFIX).make_in(folder_of(self.path), |name| unnamed::link(&self.file, name));
+        let link = || names().make_in(folder_of(self.path), |name| unnamed::link(&self.file, name));
         self.name.map_or_else(|| link().map(|named| named.into_temp_path()), Ok)?.persist(self.path)?;
         #[cfg(unix)]
         File::open(folder_of(self.path))?.sync_all()?;

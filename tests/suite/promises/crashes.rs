@@ -75,6 +75,17 @@ fn kill_and_ctrl_c_on_files() {
 }
 
 #[test]
+fn the_next_write_removes_the_file_of_a_killed_run_and_no_other() {
+    let mut bench = Bench::new(&[]);
+    let paths = [".syncql-killed.partial", ".syncql-living.partial", ".syncql-config"].map(|name| bench.path(name));
+    paths.iter().for_each(|path| std::fs::write(path, "id\n").unwrap());
+    let living = std::fs::File::open(&paths[1]).unwrap();
+    living.lock().unwrap();
+    bench.run(&format!("sync (select 1 as id) to '{}' identified by id", bench.path("out.csv").display()));
+    assert_eq!(paths.map(|path| path.exists()), [false, true, true]);
+}
+
+#[test]
 fn a_connection_is_cut_while_reading_writing_or_committing() {
     for (backend, port, plain) in [
         (Backend::Postgres, postgres().port, "sslmode=disable"),

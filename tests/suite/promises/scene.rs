@@ -211,10 +211,14 @@ impl Scene {
             assert!(is_whole, "{context}, success {succeeded:?}\nfound {found:?}\nold {old:?}\nnew {new:?}");
         }
         self.outcomes[usize::from(found == new)] += 1;
-        assert_eq!(self.leftovers(), Vec::<String>::new(), "{context}");
+        // A kill can come between giving the new file a name and renaming it.
+        let may_stay = |name: &String| succeeded.is_none() && name.ends_with(".partial");
+        let leftovers = self.leftovers();
+        assert!(leftovers.iter().all(may_stay), "{context}: {leftovers:?}");
         let sync = self.sync();
         self.stage.bench.session.execute(&sync).unwrap_or_else(|error| panic!("{context}, the next run: {error}"));
         assert_eq!(self.stage.state(kind), new, "{context}, the next run");
+        assert!(leftovers.is_empty() || self.leftovers().is_empty(), "{context}, the next run: {leftovers:?}");
     }
 
     fn leftovers(&mut self) -> Vec<String> {
