@@ -7,6 +7,8 @@ use tempfile::TempDir;
 
 use crate::servers::{mariadb, postgres};
 
+/// Only a link to MariaDB that has no TLS takes the bulk protocol.
+pub const WITH_BULK: &str = "?ssl-mode=disabled";
 pub const ALL: &str = "with insert or update or delete";
 
 /// How much a test tries: a little, or under `make torture` a lot.
@@ -50,7 +52,8 @@ impl Bench {
         let home = Some(folder.path().join("home.db").display().to_string());
         let mut bench = Self { session: Session::new(Options { home, ..Options::default() }), folder };
         for (alias, backend) in ('a'..).zip(backends) {
-            let url = bench.new_database(*backend);
+            let options = if (alias, *backend) == ('b', Backend::Mariadb) { WITH_BULK } else { "" };
+            let url = bench.new_database(*backend) + options;
             bench.run(&format!("attach '{url}' as {alias}"));
         }
         bench

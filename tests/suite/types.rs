@@ -127,6 +127,52 @@ fn mariadb_keeps_its_own_types() {
 }
 
 #[test]
+fn mariadb_takes_its_own_types_in_bulk() {
+    let mut bench = Bench::new(&[Backend::Mariadb, Backend::Mariadb]);
+    let columns = [
+        ("bit(64)", "18446744073709551615 - seq"),
+        ("bit(9)", "seq"),
+        ("bigint unsigned", "9223372036854775800 + cast(seq as unsigned)"),
+        ("enum('2', '1')", "concat(1 + seq % 2)"),
+        ("set('2', '1')", "concat(1 + seq % 2)"),
+        ("datetime(6)", "if(seq = 5, '0000-00-00', '2026-01-02 03:04:05.000006')"),
+        ("timestamp null", "'2026-01-02 03:04:05'"),
+        ("time(3)", "'-100:00:00.5'"),
+        ("float", "1.2345678 * seq"),
+        ("float(5,2)", "1.15 * seq"),
+        ("decimal(65,30)", "-seq / 7"),
+        ("year", "if(seq = 5, 0, 2000 + seq)"),
+        ("inet6", "'1111:2:3:4:5:6::'"),
+        ("uuid", "uuid()"),
+        ("varchar(3) character set latin1", "if(seq = 5, '', 'é')"),
+        ("varbinary(3)", "x'ff00c3'"),
+        ("point", "point(seq, -0.1)"),
+        ("json", "json_array(seq, 'é')"),
+    ];
+    for (i, (ty, value)) in columns.into_iter().enumerate() {
+        bench.run(&format!(
+            "create table t{i}@a (id int primary key, v {ty}); create table t{i}@b (id int primary key, v {ty});
+            execute $$ insert into t{i} select seq, if(seq = 1, null, {value}) from seq_1_to_20 $$ on a"
+        ));
+        assert_eq!(bench.settles(&format!("sync t{i}@a to t{i}@b")), [20, 0, 0], "{ty}");
+        let stored = |alias| format!("from native@{alias}($$ select hex(cast(v as binary)) from t{i} order by id $$)");
+        assert_eq!(bench.rows(&stored("b")), bench.rows(&stored("a")), "{ty}");
+    }
+    let status =
+        "select variable_value from information_schema.session_status where variable_name = 'com_stmt_execute'";
+    let [few, many] = [2, 20].map(|rows| {
+        let prepared_runs = |bench: &mut Bench| bench.rows(&format!("from native@b($$ {status} $$)")).parse::<i64>();
+        let before = prepared_runs(&mut bench).unwrap();
+        bench.run(&format!("insert into t1@b select range + {rows}00, 1 from range({rows})"));
+        prepared_runs(&mut bench).unwrap() - before
+    });
+    assert_eq!(many, few + 1);
+    let rows = "select range + 100 as id, if(range = 13, '🦀', 'a') as v from range(20)";
+    bench.fails(&format!("sync ({rows}) to t14@b"), &["id = 113"]);
+    assert_eq!(bench.rows("select count(*) from t14@b"), "20");
+}
+
+#[test]
 fn duckdb_pairs_in_place_as_it_does_by_streaming() {
     let mut bench = Bench::new(&[Backend::Duckdb, Backend::Duckdb]);
     let columns = "(id varchar, n decimal(38,0), v varchar collate nocase";

@@ -18,6 +18,8 @@ pub(super) struct MysqlLink {
     pub interrupter: Interrupter,
     pub max_packet: usize,
     pub is_mariadb: bool,
+    /// Whether the bulk protocol works; None until it has been tried.
+    pub takes_bulk: Option<bool>,
     /// Whether the server refuses to write a row that changed after the transaction's snapshot.
     detects_conflicts: bool,
     /// The tables that this transaction reads with locks.
@@ -30,13 +32,15 @@ impl MysqlLink {
     pub fn new(mut connection: Conn, cancel: &Cancel, interrupter: Interrupter) -> Result<Self> {
         let (max_packet, version): (usize, String) =
             connection.query_first("select @@max_allowed_packet, version()")?.unwrap_or_default();
+        let is_mariadb = version.contains("MariaDB");
         Ok(Self {
             detects_conflicts: connection.query_drop("set innodb_snapshot_isolation = on").is_ok(),
             connection,
             cancel: cancel.clone(),
             interrupter,
             max_packet,
-            is_mariadb: version.contains("MariaDB"),
+            is_mariadb,
+            takes_bulk: (!is_mariadb).then_some(false),
             locked: Vec::new(),
             claims: Vec::new(),
             broken: false,

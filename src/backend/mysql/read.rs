@@ -38,17 +38,21 @@ pub(super) fn result_field(column: &mysql::Column) -> Field {
     field(&column.name_str(), &native)
 }
 
-fn bound(parameters: &[Value]) -> Params {
-    let bind = |value: &Value| match *value {
+pub(super) fn parameter(value: Value) -> Raw {
+    match value {
         Value::Null => Raw::NULL,
         Value::Bool(flag) => Raw::Int(flag.into()),
         Value::Int(n) => Raw::Int(n),
         Value::Real(x) => Raw::Float(x),
         Value::Double(x) => Raw::Double(x),
         Value::Bytes(bytes) => Raw::Bytes(bytes.into()),
+        Value::Text(text) | Value::Json(text) => Raw::Bytes(text.into()),
         _ => Raw::Bytes(value.to_string().into()),
-    };
-    if parameters.is_empty() { Params::Empty } else { Params::Positional(parameters.iter().map(bind).collect()) }
+    }
+}
+
+fn bound(values: &[Value]) -> Params {
+    if values.is_empty() { Params::Empty } else { Params::Positional(values.iter().copied().map(parameter).collect()) }
 }
 
 /// Without `fields`, the result's own description gives them.

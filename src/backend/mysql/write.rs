@@ -2,7 +2,7 @@
 
 use super::dialect::{Mysql, write_literal};
 use super::link::MysqlLink;
-use super::read;
+use super::{bulk, read};
 use crate::backend::{Dialect, Link, Write};
 use crate::model::{Batch, Column, ErrorKind, Field, Operation, Result, Value, bail, failure};
 use crate::spill::{Spool, SpoolWriter};
@@ -103,6 +103,13 @@ fn update(write: &Write, batch: &Batch) -> String {
 }
 
 pub(super) fn write(link: &mut MysqlLink, write: &Write, rows: &Spool) -> Result<usize> {
+    if bulk::is_suited(link, write, rows.rows()) {
+        return bulk::insert(link, write, rows, |link, part| write_as_sql(link, write, part.into_iter().map(Ok)));
+    }
+    write_as_sql(link, write, rows.batches())
+}
+
+fn write_as_sql(link: &mut MysqlLink, write: &Write, batches: impl Iterator<Item = Result<Batch>>) -> Result<usize> {
     let is_indexed = !write.table.address.is_empty();
     // When whole rows are the address, several may be alike, and only one of them is meant.
     let may_repeat =
@@ -150,7 +157,7 @@ pub(super) fn write(link: &mut MysqlLink, write: &Write, rows: &Spool) -> Result
         packet.extend([if packet.is_empty() { "" } else { ";" }, sql]);
         Ok(())
     };
-    for batch in rows.batches() {
+    for batch in batches {
         let batch = batch?;
         for start in (0..batch.rows).step_by(group) {
             let part = batch.slice(start..batch.rows.min(start.saturating_add(group)));

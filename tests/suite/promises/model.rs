@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use fastrand::Rng;
 
-use crate::support::{BACKENDS, Backend, Bench, effort};
+use crate::support::{BACKENDS, Backend, Bench, WITH_BULK, effort};
 
 /// A type, and some of its values in ascending order, as they are printed.
 type Domain = (&'static str, &'static [&'static str]);
@@ -224,7 +224,8 @@ fn agree(backends: [Backend; 2], strategies: &mut BTreeSet<String>) {
     let [a, b] = backends.map(|backend| match backend {
         Backend::Sqlite => "sqlite::memory:".into(),
         Backend::Duckdb => "duckdb::memory:".into(),
-        _ => bench.new_database(backend),
+        Backend::Postgres => bench.new_database(backend),
+        Backend::Mariadb => bench.new_database(backend) + WITH_BULK,
     });
     bench.run(&format!("attach '{a}' as a; attach '{b}' as b"));
     for _ in 0..schemas {
