@@ -4,6 +4,7 @@ mod cascade;
 mod constraints;
 mod hierarchy;
 mod limits;
+mod locality;
 mod order;
 mod release;
 mod script;

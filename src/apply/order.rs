@@ -8,15 +8,13 @@
 
 use super::constraints::{Reference, references};
 use super::hierarchy::{Places, by_rank, depths};
+use super::locality::arrange;
 use super::release::replace_rows;
 use super::step::{Step, update_steps};
 use super::{Changes, Release};
 use crate::backend::Database;
 use crate::model::{Family, Operation, Result};
-use crate::plan::{Pairing, Plan};
 use crate::spill::Spool;
-
-const ROWS_PER_TURN: usize = 20_000;
 
 /// Parents come first in `tables`.
 pub fn order(database: &Database, tables: &[Changes], release: Release) -> Result<Vec<Step>> {
@@ -44,33 +42,7 @@ pub fn order(database: &Database, tables: &[Changes], release: Release) -> Resul
     [&mut early_deletes, &mut late_deletes].into_iter().for_each(|steps| steps.sort_by_key(|step| !step.is_auxiliary));
     let steps = [releases, early_deletes, main, repointing, late_deletes].into_iter().flatten();
     let steps: Vec<_> = steps.filter(|step| !step.rows.is_empty()).collect();
-    Ok(if let ([changes], Family::Sqlite) = (tables, orderer.family) { interleave(changes.plan, steps) } else { steps })
-}
-
-/// Where no order is needed, SQLite gets a share of each step in turn, so that it writes each page once.
-fn interleave(plan: &Plan, steps: Vec<Step>) -> Vec<Step> {
-    let (target, parts) =
-        (&plan.target, steps.iter().map(|step| step.rows.rows()).sum::<usize>().div_ceil(ROWS_PER_TURN));
-    let is_by_rowid =
-        matches!(plan.identity[..], [only] if target.fields[only].automatic) && plan.pairing == Pairing::Key;
-    let has_logic = plan.statement.actions.iter().flatten().any(|action| !action.logic.is_empty());
-    if !is_by_rowid
-        || has_logic
-        || target.has_triggers
-        || !target.uniques.is_empty()
-        || !target.foreign_keys.is_empty()
-        || plan.statement.compare
-    {
-        return steps;
-    }
-    let share = |part: usize, step: &Step| {
-        let size = step.rows.rows().div_ceil(parts);
-        Step { rows: step.rows.slice(part * size..(part + 1) * size), ..step.clone() }
-    };
-    (0..parts)
-        .flat_map(|part| steps.iter().map(move |step| share(part, step)))
-        .filter(|step| !step.rows.is_empty())
-        .collect()
+    if let ([changes], Family::Sqlite) = (tables, orderer.family) { arrange(changes.plan, steps) } else { Ok(steps) }
 }
 
 struct Orderer<'a> {

@@ -49,11 +49,11 @@ pub struct Writer<'a> {
 
 impl Writer<'_> {
     pub fn run(&mut self, steps: &[Step]) -> Result<()> {
+        if self.wrote_at_one_go(steps)? {
+            return Ok(());
+        }
         for step in steps {
-            let plan = self.tables[step.table].plan;
-            let has_logic = !step.is_auxiliary
-                && plan.statement.action(step.operation).is_some_and(|action| !action.logic.is_empty());
-            if has_logic {
+            if self.has_logic(step) {
                 step.rows.each_row(|batch, row| self.write_with_logic(step, batch, row))?;
                 continue;
             }
@@ -65,6 +65,23 @@ impl Writer<'_> {
             }
         }
         Ok(())
+    }
+
+    fn has_logic(&self, step: &Step) -> bool {
+        let action = self.tables[step.table].plan.statement.action(step.operation);
+        !step.is_auxiliary && action.is_some_and(|action| !action.logic.is_empty())
+    }
+
+    /// Each savepoint costs round trips or, in SQLite, copies of pages. So all steps are first tried under one.
+    fn wrote_at_one_go(&mut self, steps: &[Step]) -> Result<bool> {
+        let is_plain = !self.is_tolerant && steps.len() > 1 && !steps.iter().any(|step| self.has_logic(step));
+        if !(is_plain && self.database.link()?.has_cheap_savepoints()) {
+            return Ok(false);
+        }
+        let write_all = |writer: &mut Self| steps.iter().map(|step| writer.write(step, &step.rows)).collect();
+        let Ok(inserted) = self.attempt::<Vec<_>>(write_all)? else { return Ok(false) };
+        steps.iter().zip(inserted).for_each(|(step, rows)| self.inserted[step.table].extend(rows));
+        Ok(true)
     }
 
     /// Does `work` under a savepoint, which is taken back if a row makes it fail.

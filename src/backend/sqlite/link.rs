@@ -169,7 +169,7 @@ impl Link for SqliteLink {
         if !statement.readonly() && self.connection.pragma_query_value(None, "query_only", |row| row.get(0))? {
             bail!("this query writes, and a source may only read");
         }
-        write::bind(&mut statement, 0, parameters.iter().copied())?;
+        write::bind(&mut statement, parameters.iter().copied())?;
         read::rows(&mut statement, sink)
     }
 
@@ -179,7 +179,7 @@ impl Link for SqliteLink {
             return Ok(rusqlite::Batch::new(&self.connection, sql).for_each(|mut statement| run(&mut statement))?);
         }
         let mut statement = self.connection.prepare_cached(sql)?;
-        write::bind(&mut statement, 0, parameters.iter().copied())?;
+        write::bind(&mut statement, parameters.iter().copied())?;
         Ok(run(&mut statement)?)
     }
 

@@ -1,7 +1,8 @@
 //! Writes rows to SQLite with cached statements.
 
-use rusqlite::Statement;
-use rusqlite::types::ValueRef;
+use rusqlite::ffi::SQLITE_STATIC;
+use rusqlite::types::{Assign, ValueRef};
+use rusqlite::{Statement, ToSql};
 
 use super::dialect::Sqlite;
 use super::link::SqliteLink;
@@ -13,35 +14,47 @@ use crate::spill::{Spool, SpoolWriter};
 const ROWS_PER_INSERT: usize = 64;
 const MAX_PARAMETERS: usize = 32_766;
 
-/// Binds `values` to the parameters after the first `before`.
-#[inline]
-pub(super) fn bind<'a>(
-    statement: &mut Statement,
-    before: usize,
-    values: impl Iterator<Item = Value<'a>>,
-) -> Result<()> {
-    for (i, value) in values.enumerate() {
-        let spelled;
-        let bound = match value {
-            Value::Null => ValueRef::Null,
-            Value::Bool(flag) => ValueRef::Integer(flag.into()),
-            Value::Int(n) => ValueRef::Integer(n),
-            Value::Double(x) if !x.is_nan() => ValueRef::Real(x),
-            Value::Text(text) | Value::Json(text) => ValueRef::Text(text.as_bytes()),
-            Value::Bytes(bytes) => ValueRef::Blob(bytes),
-            _ => {
-                spelled = value.to_string();
-                let number = matches!(value, Value::Decimal(..) | Value::Real(_)) && value.is_finite();
-                spelled.parse().ok().filter(|_| number).map_or(ValueRef::Text(spelled.as_bytes()), ValueRef::Real)
-            }
-        };
-        statement.raw_bind_parameter(before + i + 1, bound)?;
+#[inline(always)]
+fn bind_copy(statement: &mut Statement, number: usize, value: Value) -> rusqlite::Result<()> {
+    let spelled;
+    let bound = match value {
+        Value::Null => ValueRef::Null,
+        Value::Bool(flag) => ValueRef::Integer(flag.into()),
+        Value::Int(n) => ValueRef::Integer(n),
+        Value::Double(x) if !x.is_nan() => ValueRef::Real(x),
+        Value::Text(text) | Value::Json(text) => ValueRef::Text(text.as_bytes()),
+        Value::Bytes(bytes) => ValueRef::Blob(bytes),
+        _ => {
+            spelled = value.to_string();
+            let number = matches!(value, Value::Decimal(..) | Value::Real(_)) && value.is_finite();
+            spelled.parse().ok().filter(|_| number).map_or(ValueRef::Text(spelled.as_bytes()), ValueRef::Real)
+        }
+    };
+    statement.raw_bind_parameter(number, bound)
+}
+
+pub(super) fn bind<'a>(statement: &mut Statement, values: impl Iterator<Item = Value<'a>>) -> Result<()> {
+    Ok(values.zip(1..).try_for_each(|(value, number)| bind_copy(statement, number, value))?)
+}
+
+/// Text that SQLite reads where it is.
+struct Lent<'a>(&'a str);
+
+impl ToSql for Lent<'_> {
+    fn to_sql(&self, parameter: Assign) -> rusqlite::Result<()> {
+        // SAFETY: only `write` lends, and it runs a statement only after binding all of it from the batch in hand.
+        unsafe { parameter.assign_text(self.0, SQLITE_STATIC()) }
     }
-    Ok(())
 }
 
 /// A table may declare that a conflict replaces or skips rows, which would lose one silently.
+///
+/// `or fail` also spares the statement a journal of its own, as a failed write is taken back by a savepoint anyway.
+/// But any such clause would overrule those in triggers.
 fn conflict_clause(link: &SqliteLink, write: &Write) -> Result<&'static str> {
+    if !write.table.has_triggers {
+        return Ok(" or fail");
+    }
     let sql = "select 1 from sqlite_schema where name = ?1 and sql like '%on%conflict%'";
     Ok(if link.connection.prepare_cached(sql)?.exists([&write.table.name.name])? { " or abort" } else { "" })
 }
@@ -90,7 +103,12 @@ pub(super) fn write(link: &SqliteLink, write: &Write, rows: &Spool) -> Result<us
         for row in 0..batch.rows {
             let (statement, place, size) =
                 if row < grouped { (&mut many, row % group, group) } else { (&mut one, 0, 1) };
-            bind(statement, place * width, batch.row(row))?;
+            for (column, number) in batch.columns.iter().zip(place * width + 1..) {
+                match column.get(row) {
+                    Value::Text(text) => statement.raw_bind_parameter(number, Lent(text))?,
+                    value => bind_copy(statement, number, value)?,
+                }
+            }
             if place + 1 == size {
                 touched += statement.raw_execute()?;
             }
@@ -110,7 +128,7 @@ pub(super) fn insert_returning(link: &SqliteLink, write: &Write, rows: &Spool, r
     let mut keys = SpoolWriter::default();
     rows.each_row(|batch, row| {
         link.cancel.check()?;
-        bind(&mut insert, 0, batch.row(row))?;
+        bind(&mut insert, batch.row(row))?;
         if !is_rowid {
             return read::rows(&mut insert, &mut |key| keys.push_from(&[(&key, 0)]));
         }

@@ -69,3 +69,17 @@ fn duckdb_joins_a_large_table_a_range_at_a_time() {
     assert_eq!(bench.settles(&format!("sync wanted to t {ALL}")), [1300; 3]);
     bench.fails(&format!("insert into wanted values (null, 1); sync wanted to t {ALL}"), &["NULL"]);
 }
+
+#[test]
+fn sqlite_is_written_in_the_order_of_its_pages_and_all_or_nothing() {
+    let mut bench = Bench::new(&[Backend::Sqlite]);
+    bench.run(
+        "create table t@a (id text collate nocase primary key, v integer check (v < 9));
+        insert into t@a select 'k' || md5(range::text), 0 from range(30000);
+        create table wanted as select if(range % 3 = 0, 'K', 'k') || md5(range::text) as id, range % 3 // 2 as v
+            from range(30000)",
+    );
+    let sync = format!("sync wanted to t@a {ALL}");
+    bench.fails(&format!("insert into wanted values ('z', 9); {sync}"), &["id = 'z'", "CHECK"]);
+    assert_eq!(bench.settles(&format!("delete from wanted where id = 'z'; {sync}")), [10_000; 3]);
+}
