@@ -11,9 +11,14 @@ use super::rows::NewRows;
 use super::{Normalizer, in_place};
 use crate::backend::{Scan, Write};
 use crate::diff::Difference;
-use crate::model::{Batch, ErrorKind, Family, Operation, Result, Table, TableKind, failure};
+use crate::model::{Batch, Column, ErrorKind, Family, Operation, Result, Table, TableKind, failure};
 use crate::plan::Pairing;
-use crate::spill::{OrderCheck, Sorter};
+use crate::spill::Sorter;
+
+/// A table in PostgreSQL has some rows out of place even if it was filled in order.
+fn mostly_ascend(keys: &Column) -> bool {
+    (1..keys.len()).filter(|row| keys.bytes(row - 1) > keys.bytes(*row)).count() <= keys.len() / 8
+}
 
 impl Job<'_> {
     /// Whether the leg is loaded so, if its target turns out to be empty.
@@ -89,10 +94,10 @@ impl Job<'_> {
             .filter(|(column, _)| table.fields[**column].automatic)
             .map(|(_, place)| *place)
             .collect();
-        // An index is built much faster from rows in order, so from the first that is not, the rest waits to be sorted.
+        // An index is built much faster from rows that are nearly in order. Others wait to be sorted.
         let wants_order = database.dialect().family() != Family::Duckdb;
         let (write, mut kept, mut waiting) = (Write::insert(table, &columns), Sorter::default(), Sorter::default());
-        let (mut order, mut is_in_order) = (OrderCheck::default(), true);
+        let mut is_in_order = true;
         let normalizer = Normalizer::new(database, &self.cx.environment);
         let new = NewRows {
             plan,
@@ -112,7 +117,7 @@ impl Job<'_> {
                         return Err(failure!("a row cannot be inserted").of_kind(ErrorKind::Row));
                     }
                     keeps_rows.then(|| kept.push(batch.clone())).transpose()?;
-                    is_in_order = is_in_order && (!wants_order || order.continues(&batch.columns[0]));
+                    is_in_order = is_in_order && (!wants_order || mostly_ascend(&batch.columns[0]));
                     let values = batch.project(places.iter().copied());
                     if is_in_order { sink(values) } else { waiting.push(batch.project([0]).beside(&values)) }
                 })?;
