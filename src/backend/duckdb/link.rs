@@ -34,9 +34,9 @@ pub struct DuckdbLink {
     connection: Connection,
     pub(super) engine: Engine,
     journal: Option<Journal>,
-    /// The engine's share of memory when this link was last told of it.
-    share: usize,
-    /// Whether its file may hold an index that needs more than that.
+    /// What this link was last told that one join or sort may take.
+    operator_limit: usize,
+    /// Whether its file may hold an index that needs more than the engine's share of memory.
     pub(super) is_large: bool,
     last_change: String,
     cancel: Cancel,
@@ -64,7 +64,7 @@ impl DuckdbLink {
             connection,
             engine: engine.clone(),
             journal: None,
-            share: 0,
+            operator_limit: 0,
             is_large: false,
             last_change: String::new(),
             cancel: cancel.clone(),
@@ -73,11 +73,10 @@ impl DuckdbLink {
     }
 
     fn connection(&mut self) -> Result<Busy<'_>> {
-        let (token, share) = (self.engine.room().occupy(), self.engine.room().share());
-        if self.share != share && self.journal.is_none() {
-            // Left alone, a join would count on the room that the indexes take.
-            self.connection.execute_batch(&format!("set operator_memory_limit = '{}B'", share / 8 * 5))?;
-            self.share = share;
+        let (token, limit) = (self.engine.room().occupy(), self.engine.room().for_each_operator());
+        if self.operator_limit != limit {
+            self.connection.execute_batch(&format!("set operator_memory_limit = '{limit}B'"))?;
+            self.operator_limit = limit;
         }
         if let Some(journal) = self.journal.as_mut().filter(|journal| journal.needs_replay) {
             journal.needs_replay = false;

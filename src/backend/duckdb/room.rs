@@ -52,6 +52,12 @@ impl Room {
         self.limits.lock().share
     }
 
+    /// Left alone, a join would count on the room that the indexes take. But with less, an insert uses fewer threads.
+    pub fn for_each_operator(&self) -> usize {
+        let limits = self.limits.lock();
+        if limits.limit > limits.share { limits.share / 8 * 5 } else { limits.share }
+    }
+
     /// `connection` is None if the engine has not started.
     pub fn keep_within(&self, budget: Budget, connection: Option<&Connection>) -> Result<()> {
         connection.map(|connection| set_limit(connection, budget.for_engine())).transpose()?;

@@ -102,17 +102,21 @@ fn query(plan: &Plan, source: &str, [in_source, in_target]: &[String; 2]) -> (St
     let list = |fields: &[&Field], name: &dyn Fn(usize, &Field) -> String| {
         fields.iter().enumerate().map(|(i, field)| as_read(field, name(i, field))).collect::<Vec<_>>().join(", ")
     };
-    // With a sort at its end, the join runs on all threads; streamed, it would wait for us.
+    let either = |(i, place): (usize, usize)| format!("coalesce(s.{}, t.o{i})", Duckdb.quote(&new[place - 1].name));
+    let keys: Vec<_> = plan.key_places().into_iter().enumerate().map(either).collect();
+    // With a sort at its end, the join runs on all threads; streamed, it would wait for us. This order is the one
+    // in which the rows are kept.
     let sql = format!(
         "select {}, s.syncql_new, {}, t.h is not null
         from (select *, true as syncql_new from {source} {in_source}) s
         full join (select {kept} hash({seed}{old_hash}) as h from {} t {in_target}) t on {}
         where s.syncql_new is null or t.h is null or hash({seed}{new_hash}) <> t.h
-        order by 1",
+        order by s.syncql_new, t.h is null, {}",
         list(&new, &|_, field| format!("s.{}", Duckdb.quote(&field.name))),
         list(&old, &|i, _| format!("t.o{i}")),
         Duckdb.table(&plan.target.name),
-        matches.collect::<Vec<_>>().join(" and ")
+        matches.collect::<Vec<_>>().join(" and "),
+        keys.join(", ")
     );
     let flag = Field::new("", Type::Bool);
     (sql, new.into_iter().chain([&flag]).chain(old).chain([&flag]).cloned().collect())
@@ -191,19 +195,22 @@ pub(super) fn pair(leg: &mut Leg, source: &str) -> Result<Option<Difference>> {
     let (width, key_places) = (plan.pairs.len(), plan.key_places());
     let key_columns: Vec<_> = key_places.iter().map(|place| place - 1).collect();
     let [mut source_only, mut unequal, mut target_only] = <[Sorter; 3]>::default();
-    let mut take = |batch: Batch| {
-        let last = batch.columns.len() - 1;
-        let new = key::prepend(&batch.project(0..width), &key_columns).beside(&Batch::nulls(2, batch.rows));
+    let new = |batch: &Batch| key::prepend(&batch.project(0..width), &key_columns).beside(&Batch::nulls(2, batch.rows));
+    let old = |batch: &Batch| {
         let mut old = Batch { columns: vec![Column::repeat(UNREAD, batch.rows).into(); width], rows: batch.rows };
         key_columns
             .iter()
             .zip(width + 1..)
             .for_each(|(column, place)| old.columns[*column] = batch.columns[place].clone());
-        let old = key::prepend(&old, &key_columns).beside(&batch.project(width + 1 + key_columns.len()..last));
-        let sides = |row| (batch.get(row, width).is_true(), batch.get(row, last).is_true());
-        source_only.push(new.filter(|row| sides(row) == (true, false)))?;
-        target_only.push(old.filter(|row| sides(row) == (false, true)))?;
-        unequal.push(new.beside(&old).filter(|row| sides(row) == (true, true)))
+        key::prepend(&old, &key_columns).beside(&batch.project(width + 1 + key_columns.len()..batch.columns.len() - 1))
+    };
+    let mut take = |batch: Batch| {
+        let sides = |row| (batch.get(row, width).is_true(), batch.get(row, batch.columns.len() - 1).is_true());
+        let [added, gone, both] =
+            [(true, false), (false, true), (true, true)].map(|wanted| batch.filter(|row| sides(row) == wanted));
+        source_only.push(new(&added))?;
+        target_only.push(old(&gone))?;
+        unequal.push(new(&both).beside(&old(&both)))
     };
     for (sql, fields) in slices.iter().map(|slice| query(plan, source, slice)) {
         link.query_as(&sql, &[], &fields, &mut take)?;
