@@ -143,11 +143,11 @@ impl<'a> Side<'a> {
         self.row += 1;
     }
 
-    fn finish(mut self) -> Result<Spool> {
+    fn into_rest(mut self) -> Result<Sorter> {
         while !self.window.is_empty() {
             self.evict()?;
         }
-        self.rest.finish()
+        Ok(self.rest)
     }
 }
 
@@ -188,12 +188,9 @@ pub(super) fn sift(source: Batches, target: Batches, comparison: &Comparison) ->
         sieve.unequal.hand_on(false)?;
     }
     sieve.unequal.hand_on(true)?;
-    Ok(Sifted {
-        source: sieve.source.finish()?,
-        target: sieve.target.finish()?,
-        unequal: sieve.unequal.rows.finish()?,
-        equal: sieve.equal,
-    })
+    let [source, target, unequal] =
+        Sorter::finish_all([sieve.source.into_rest()?, sieve.target.into_rest()?, sieve.unequal.rows]);
+    Ok(Sifted { source: source?, target: target?, unequal: unequal?, equal: sieve.equal })
 }
 
 /// Some batches, and rows by their batch among those.

@@ -3,6 +3,8 @@
 use std::cmp::{Ordering, Reverse};
 use std::collections::BinaryHeap;
 use std::collections::binary_heap::PeekMut;
+use std::panic::resume_unwind;
+use std::thread::ScopedJoinHandle;
 
 use super::{Batches, Budget, Spool, SpoolWriter};
 use crate::model::{Batch, Column, Result, Sink};
@@ -93,6 +95,18 @@ impl Sorter {
 
     pub fn finish(self) -> Result<Spool> {
         Spool::merge(&self.into_runs()?)
+    }
+
+    /// Each that has anything to sort does so on a thread of its own.
+    pub fn finish_all<const N: usize>(sorters: [Self; N]) -> [Result<Spool>; N] {
+        std::thread::scope(|scope| {
+            let start = |sorter: Self| match sorter.is_in_order() {
+                true => Ok(sorter.finish()),
+                false => Err(scope.spawn(|| sorter.finish())),
+            };
+            let wait = |thread: ScopedJoinHandle<_>| thread.join().unwrap_or_else(|panic| resume_unwind(panic));
+            sorters.map(start).map(|finished| finished.unwrap_or_else(wait))
+        })
     }
 
     /// Hands the rows on as they are merged.
