@@ -104,6 +104,17 @@ mod tests {
         batches.flat_map(|batch| batch.columns[1].iter().filter_map(Value::as_int).collect::<Vec<_>>()).collect()
     }
 
+    #[test]
+    fn changed_rows_of_large_batches_are_not_kept_one_to_a_batch() {
+        let side = |step: usize, letter: &str| {
+            let rows: Rows = (0..1000).step_by(step).map(|key| (key, Some(letter.repeat(10_000)))).collect();
+            Vec::from_iter(batches(&rows, 1000)).into_iter()
+        };
+        let checks = vec![Check::Same { column: 2, json: false, zeros_alike: false, ignore_null: false }];
+        let found = diff(&mut side(1, "a"), &mut side(2, "b"), &Comparison { checks }).unwrap();
+        assert_eq!((found.unequal.rows(), found.unequal.batches().count()), (500, 1));
+    }
+
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(1), ..ProptestConfig::default() })]
 

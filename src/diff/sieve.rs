@@ -200,6 +200,7 @@ type Picked = (Vec<Batch>, Vec<(u32, u32)>);
 #[derive(Default)]
 struct Unequal {
     sides: [Picked; 2],
+    /// Of the batches after each side's first, which alone may be large.
     bytes: usize,
     rows: Sorter,
 }
@@ -209,7 +210,7 @@ impl Unequal {
         for ((batches, rows), (batch, row)) in self.sides.iter_mut().zip(pair) {
             let known = batches.iter().rposition(|own| Arc::ptr_eq(&own.columns[0], &batch.columns[0]));
             if known.is_none() {
-                self.bytes += batch.bytes();
+                self.bytes += if batches.is_empty() { 0 } else { batch.bytes() };
                 batches.push(batch.clone());
             }
             rows.push((known.unwrap_or(batches.len() - 1) as u32, row as u32));
@@ -218,7 +219,7 @@ impl Unequal {
 
     #[inline]
     fn hand_on(&mut self, is_last: bool) -> Result<()> {
-        if self.bytes < if is_last { 1 } else { 4 * Batch::TARGET_BYTES } {
+        if self.sides[0].0.is_empty() || (!is_last && self.bytes < 4 * Batch::TARGET_BYTES) {
             return Ok(());
         }
         self.bytes = 0;

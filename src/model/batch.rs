@@ -69,6 +69,11 @@ impl Batch {
         self.columns.iter().map(|column| column.heap_bytes() + self.rows * Column::CELL_BYTES).sum()
     }
 
+    /// With the allocations of each column, which outweigh the cells of a few wide rows.
+    pub(crate) fn footprint(&self) -> usize {
+        self.bytes() + self.columns.len() * 2 * size_of::<Column>()
+    }
+
     pub(crate) fn project(&self, columns: impl IntoIterator<Item = usize>) -> Self {
         Self { columns: columns.into_iter().map(|i| self.columns[i].clone()).collect(), rows: self.rows }
     }

@@ -54,7 +54,7 @@ impl Sorter {
         if self.is_in_order() && self.order.continues(&batch.columns[0]) {
             return self.in_order.push(batch);
         }
-        self.unsorted_bytes += batch.bytes();
+        self.unsorted_bytes += batch.footprint();
         self.unsorted.push(batch);
         if self.unsorted_bytes >= Budget::of_process().for_each_sort() { self.sort_run() } else { Ok(()) }
     }

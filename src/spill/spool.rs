@@ -193,7 +193,7 @@ impl SpoolWriter {
     }
 
     fn add_page(&mut self, batch: Batch) -> Result<()> {
-        let bytes = batch.bytes();
+        let bytes = batch.footprint();
         let start = self.pages.rows;
         self.pages.rows += batch.rows;
         let fits = IN_MEMORY.load(Ordering::Relaxed) + bytes <= Budget::of_process().for_spools();
