@@ -4,7 +4,8 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 use std::fmt;
 
-use serde::de::{self, Deserialize, Deserializer, MapAccess, Visitor};
+use serde::Deserialize;
+use serde::de::{Deserializer, IgnoredAny, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
 use crate::model::{Column, Error, Field, Notation, Number, Result, Storage, Type, Value, bail, failure};
@@ -29,14 +30,23 @@ impl Names {
         }
     }
 
-    pub fn observe(&mut self, object: &str) -> Result<()> {
-        for (i, (Name(name), _)) in members(object)?.0.into_iter().enumerate() {
+    fn add<'a>(&mut self, names: impl Iterator<Item = Cow<'a, str>>) -> Result<()> {
+        for (i, name) in names.enumerate() {
             if self.place(&name, i).is_none() {
                 self.places.insert(name.to_string(), self.all.len());
                 self.all.push(name.into_owned());
             }
         }
         if self.all.len() > MAX_COLUMNS { Err(failure!("the rows have more than {MAX_COLUMNS} names")) } else { Ok(()) }
+    }
+
+    pub fn observe(&mut self, object: &str) -> Result<()> {
+        self.add(members::<IgnoredAny>(object)?.into_iter().map(|(Name(name), _)| name))
+    }
+
+    /// Adds those of later objects.
+    pub fn merge(&mut self, later: Self) -> Result<()> {
+        self.add(later.all.into_iter().map(Cow::Owned))
     }
 
     pub fn fields(&self, notation: &Notation) -> Vec<Field> {
@@ -47,7 +57,7 @@ impl Names {
     /// Adds an object that was observed to the columns, one for each name.
     pub fn push(&self, object: &str, columns: &mut [Column], buffer: &mut String) -> Result<()> {
         let before = columns.first().map_or(0, Column::len);
-        for (i, (Name(name), raw)) in members(object)?.0.into_iter().enumerate() {
+        for (i, (Name(name), raw)) in members::<&RawValue>(object)?.into_iter().enumerate() {
             let column =
                 &mut columns[self.place(&name, i).ok_or_else(|| failure!("the file changed while it was read"))?];
             if column.len() > before {
@@ -60,17 +70,12 @@ impl Names {
     }
 }
 
-/// An object's members in their order, with their values not yet read.
-struct Members<'a>(Vec<(Name<'a>, &'a RawValue)>);
+/// An object's members in their order.
+struct Members<'a, V>(Vec<(Name<'a>, V)>);
 
 /// Borrowed, unless it has escapes.
-struct Name<'a>(Cow<'a, str>);
-
-impl<'a> Deserialize<'a> for Name<'a> {
-    fn deserialize<D: Deserializer<'a>>(deserializer: D) -> Result<Self, D::Error> {
-        string(<&RawValue>::deserialize(deserializer)?.get()).map(Self).map_err(de::Error::custom)
-    }
-}
+#[derive(Deserialize)]
+struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
 
 fn string(quoted: &str) -> serde_json::Result<Cow<'_, str>> {
     match quoted.get(1..quoted.len().saturating_sub(1)) {
@@ -79,7 +84,7 @@ fn string(quoted: &str) -> serde_json::Result<Cow<'_, str>> {
     }
 }
 
-impl<'a> Visitor<'a> for Members<'a> {
+impl<'a, V: Deserialize<'a>> Visitor<'a> for Members<'a, V> {
     type Value = Self;
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
@@ -94,11 +99,11 @@ impl<'a> Visitor<'a> for Members<'a> {
     }
 }
 
-fn members(row: &str) -> Result<Members<'_>> {
+fn members<'a, V: Deserialize<'a>>(row: &'a str) -> Result<Vec<(Name<'a>, V)>> {
     let mut deserializer = serde_json::Deserializer::from_str(row);
     let read = deserializer
         .deserialize_map(Members(Vec::with_capacity(16)))
-        .and_then(|members| deserializer.end().map(|()| members));
+        .and_then(|members| deserializer.end().map(|()| members.0));
     read.map_err(|error| Error::new(error.to_string().replace(" at line 1 column", " at column")))
 }
 

@@ -3,11 +3,10 @@
 use std::cmp::{Ordering, Reverse};
 use std::collections::BinaryHeap;
 use std::collections::binary_heap::PeekMut;
-use std::panic::resume_unwind;
 use std::thread::ScopedJoinHandle;
 
 use super::{Batches, Budget, Spool, SpoolWriter};
-use crate::model::{Batch, Column, Result, Sink};
+use crate::model::{Batch, Column, Result, Sink, joined};
 
 /// How many runs are merged at a time; each keeps one batch in memory.
 const FAN_IN: usize = 64;
@@ -104,7 +103,7 @@ impl Sorter {
                 true => Ok(sorter.finish()),
                 false => Err(scope.spawn(|| sorter.finish())),
             };
-            let wait = |thread: ScopedJoinHandle<_>| thread.join().unwrap_or_else(|panic| resume_unwind(panic));
+            let wait = |thread: ScopedJoinHandle<_>| joined(thread.join());
             sorters.map(start).map(|finished| finished.unwrap_or_else(wait))
         })
     }

@@ -1,14 +1,12 @@
 //! A book of rows that is written once and read from the start: a stream of packed batches, cut into pages.
 
-use std::panic::resume_unwind;
-
 use serde::{Deserialize, Serialize};
 
 use super::book::{Packer, put, take, unpack};
 use super::record::damaged;
 use super::tables::PAGES;
 use super::{Book, Store};
-use crate::model::{Batch, Column, Field, Result, Table, Type, Value};
+use crate::model::{Batch, Column, Field, Result, Table, Type, Value, joined};
 use crate::spill::{Spool, SpoolWriter};
 
 /// Far below what any server takes in one packet.
@@ -61,7 +59,7 @@ impl Book {
             let [first, second] = std::thread::scope(|scope| {
                 let other = (!first.is_empty()).then(|| scope.spawn(|| frames(first)));
                 let own = frames(second);
-                [other.map_or(Ok(Vec::new()), |other| other.join().unwrap_or_else(|panic| resume_unwind(panic))), own]
+                [other.map_or(Ok(Vec::new()), |other| joined(other.join())), own]
             });
             stream.extend([first?, second?].concat());
             let whole = stream.len() - stream.len() % PAGE_BYTES;

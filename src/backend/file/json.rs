@@ -2,13 +2,25 @@
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
+use std::ops::Range;
+use std::sync::mpsc::sync_channel;
 
 use super::format::{Format, Kind, Source};
 use super::json_values::JsonValues;
 use super::streams::{MAX_RECORD_BYTES, not_text, read_error};
 use crate::backend::objects::Names;
-use crate::model::{Batch, Batcher, Field, Result, Sink, Value, bail, json};
+use crate::model::{Batch, Column, Error, Field, Result, Sink, Value, bail, joined, json};
 use crate::spill::Spool;
+
+const PART_BYTES: usize = 2 * Batch::TARGET_BYTES;
+const PARTS_AHEAD: usize = 3;
+
+/// Rows that one thread parses, each with its number in the file and its place in `text`.
+#[derive(Default)]
+struct Part {
+    text: String,
+    rows: Vec<(usize, Range<usize>)>,
+}
 
 pub(super) struct Json {
     source: Source,
@@ -21,10 +33,14 @@ impl Json {
         Self { is_array: source.kind == Kind::Json, source, names: Names::default() }
     }
 
-    /// Calls `visit` with the text of each row.
-    fn each_row(&self, visit: &mut dyn FnMut(&str) -> Result<()>) -> Result<()> {
+    fn has_lines(&self) -> bool {
+        self.source.kind == Kind::JsonLines && !self.is_array
+    }
+
+    /// Calls `visit` with the number and the text of each row.
+    fn each_row(&self, visit: &mut dyn FnMut(usize, &str) -> Result<()>) -> Result<()> {
         let mut input = BufReader::with_capacity(256 << 10, self.source.text()?);
-        if self.source.kind == Kind::JsonLines && !self.is_array {
+        if self.has_lines() {
             let mut line = Vec::new();
             for number in 1.. {
                 line.clear();
@@ -32,13 +48,47 @@ impl Json {
                     0 => break,
                     MAX_RECORD_BYTES => bail!("line {number} is longer than {} MB", MAX_RECORD_BYTES >> 20),
                     _ if line.trim_ascii().is_empty() => {}
-                    _ => visit(Value::utf8(line.trim_ascii()).ok_or_else(|| not_text(number))?)
-                        .map_err(|error| error.context(format!("line {number}")))?,
+                    _ => visit(number, Value::utf8(line.trim_ascii()).ok_or_else(|| not_text(number))?)?,
                 }
             }
             return Ok(());
         }
         JsonValues::new(input).each(self.is_array, visit)
+    }
+
+    /// Parses parts of the file on several threads, and hands `take` the results in order.
+    /// A part is made smaller if each of its rows will fill `width` cells.
+    fn each_part<T: Send>(
+        &self,
+        width: usize,
+        start: impl Fn() -> T + Sync,
+        parse: impl Fn(&mut T, &str) -> Result<()> + Sync,
+        mut take: impl FnMut(T) -> Result<()>,
+    ) -> Result<()> {
+        let unit = if self.has_lines() { "line" } else { "row" };
+        let parse_part = &|part: Part| -> Result<T> {
+            let mut parsed = start();
+            for (number, row) in part.rows {
+                parse(&mut parsed, &part.text[row]).map_err(|error| error.context(format!("{unit} {number}")))?;
+            }
+            Ok(parsed)
+        };
+        std::thread::scope(|scope| {
+            let (sender, parsers) = sync_channel(PARTS_AHEAD);
+            let cutter = scope.spawn(move || {
+                let mut part = Part::default();
+                let send = |part| sender.send(scope.spawn(move || parse_part(part))).map_err(|_| Error::interrupted());
+                let outcome = self.each_row(&mut |number, row| {
+                    part.rows.push((number, part.text.len()..part.text.len() + row.len()));
+                    part.text.push_str(row);
+                    let bytes = part.text.len() + part.rows.len() * width * Column::CELL_BYTES;
+                    if bytes < PART_BYTES { Ok(()) } else { send(std::mem::take(&mut part)) }
+                });
+                send(part).and(outcome)
+            });
+            parsers.into_iter().try_for_each(|parser| take(joined(parser.join())?))?;
+            joined(cutter.join())
+        })
     }
 
     fn write_batch(&self, fields: &[Field], batch: &Batch, is_first: &mut bool) -> String {
@@ -66,7 +116,7 @@ impl Format for Json {
         self.is_array = first.map_or(self.is_array, |first| first == b'[');
         let mut names = Names::default();
         if first.is_some() {
-            self.each_row(&mut |row| names.observe(row))?;
+            self.each_part(0, Names::default, Names::observe, |later| names.merge(later))?;
         } else if self.source.kind == Kind::Json {
             bail!("the file holds no JSON");
         }
@@ -76,18 +126,20 @@ impl Format for Json {
 
     fn read(&mut self, originals: bool, sink: Sink) -> Result<()> {
         let width = self.names.all.len();
-        let (mut batcher, mut buffer, mut refusal) =
-            (Batcher::new(width + usize::from(originals)), String::new(), None);
-        let mut read_row = |row: &str| {
-            self.names.push(row, &mut batcher.columns[..width], &mut buffer)?;
-            if originals {
-                batcher.columns[width].push(Value::Text(row));
-            }
-            batcher.end_row().map_or(Ok(()), &mut *sink).inspect_err(|error| refusal = Some(error.clone()))
+        if width == 0 {
+            return Ok(());
+        }
+        let parse = |columns: &mut Vec<Column>, row: &str| {
+            columns[width..].iter_mut().for_each(|original| original.push(Value::Text(row)));
+            self.names.push(row, &mut columns[..width], &mut String::new())
         };
-        let outcome = if width == 0 { Ok(()) } else { self.each_row(&mut read_row) };
-        refusal.map_or(outcome, Err)?;
-        batcher.finish().map_or(Ok(()), sink)
+        let start = || vec![Column::default(); width + usize::from(originals)];
+        self.each_part(
+            width,
+            start,
+            parse,
+            |columns| if columns[0].is_empty() { Ok(()) } else { sink(Batch::new(columns)) },
+        )
     }
 
     fn write(&mut self, fields: &[Field], rows: &Spool, to: &File) -> Result<()> {

@@ -83,12 +83,12 @@ impl<R: Read> JsonValues<R> {
         failure!("{} in line {}", text.split(" at line ").next().unwrap_or(""), self.line() + error.line() - 1)
     }
 
-    pub fn each(mut self, is_array: bool, visit: &mut dyn FnMut(&str) -> Result<()>) -> Result<()> {
+    pub fn each(mut self, is_array: bool, visit: &mut dyn FnMut(usize, &str) -> Result<()>) -> Result<()> {
         let mut has_more = if is_array { self.skip(b'[')? && !self.skip(b']')? } else { self.peek()?.is_some() };
         let mut number = 0;
         while has_more {
             number += 1;
-            visit(self.value()?).map_err(|error| error.context(format!("row {number}")))?;
+            visit(number, self.value()?)?;
             has_more = if is_array { self.skip(b',')? } else { self.peek()?.is_some() };
             if is_array && !has_more && !self.skip(b']')? {
                 let cause = if self.peek()?.is_some() { "expected `,` or `]`" } else { "the file is cut off" };
@@ -108,7 +108,7 @@ mod tests {
         let row = r#"{"a": -1.5e+3, "b": [true, null], "c": "é\u00e9\""}"#;
         for padding in BUFFER_BYTES - row.len() - 3..BUFFER_BYTES {
             let (text, mut rows) = (format!("[{}{row},\n{row}]", " ".repeat(padding)), Vec::new());
-            let mut keep = |row: &str| {
+            let mut keep = |_, row: &str| {
                 rows.push(row.to_owned());
                 Ok(())
             };

@@ -10,7 +10,7 @@ use xxhash_rust::xxh3::xxh3_128;
 
 use super::Options;
 use super::client::{Client, Response, shown};
-use crate::model::{Error, Result, bail, failure};
+use crate::model::{Error, Result, bail, failure, joined};
 
 /// A service that keeps naming further pages, all of them empty, has lost its way.
 const MAX_EMPTY_PAGES: usize = 1000;
@@ -171,10 +171,7 @@ impl<'a> Pager<'a> {
             let pager = &*self;
             let responses: Vec<_> = std::thread::scope(|scope| {
                 let threads: Vec<_> = urls.map(|url| scope.spawn(move || pager.get(&url))).collect();
-                threads
-                    .into_iter()
-                    .map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-                    .collect()
+                threads.into_iter().map(|thread| joined(thread.join())).collect()
             });
             for response in responses {
                 let (_, rows) = self.take(&response?, visit).map_err(|error| self.in_page(error))?;

@@ -11,7 +11,7 @@ use crate::backend::{Access, Transactions};
 use crate::exec::Context;
 use crate::exec::catalog::Located;
 use crate::exec::source::Source;
-use crate::model::{Batch, Column, Field, Result, Scalar, Type, Value, bail, failure};
+use crate::model::{Batch, Column, Field, Result, Scalar, Type, Value, bail, failure, joined};
 use crate::spill::{Cursor, Spool, SpoolWriter};
 use crate::state::{Ledger, ids};
 use crate::syntax::Sql;
@@ -157,9 +157,7 @@ impl Job<'_> {
         }
         std::thread::scope(|scope| {
             let threads: Vec<_> = sessions.iter_mut().map(|session| scope.spawn(|| reader.read(session))).collect();
-            threads
-                .into_iter()
-                .try_for_each(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+            threads.into_iter().try_for_each(|thread| joined(thread.join()))
         })?;
         let Union { mut fields, rows, .. } = reader.union.into_inner();
         if pairs.is_empty() {

@@ -14,7 +14,7 @@ use crate::diff::is_marked;
 use crate::exec::Context;
 use crate::exec::catalog::Located;
 use crate::model::{
-    Batch, Column, Error, ErrorKind, Field, Operation, Result, Scalar, Table, Type, Value, bail, failure, json,
+    Batch, Column, Error, ErrorKind, Field, Operation, Result, Scalar, Table, Type, Value, bail, failure, joined, json,
 };
 use crate::plan::{Pairing, Plan};
 use crate::spill::{Spool, SpoolWriter};
@@ -189,10 +189,7 @@ impl<'a> Outlet<'a> {
         let mut outcomes = vec![None; batch.rows];
         std::thread::scope(|scope| {
             let threads: Vec<_> = (0..parallel.min(batch.rows)).map(|_| scope.spawn(work)).collect();
-            for (row, outcome) in threads
-                .into_iter()
-                .flat_map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-            {
+            for (row, outcome) in threads.into_iter().flat_map(|thread| joined(thread.join())) {
                 outcomes[row] = Some(outcome);
             }
         });
