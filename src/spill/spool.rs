@@ -142,6 +142,21 @@ impl Spool {
         (0..self.rows()).step_by(size).map(move |start| self.slice(start..start + size).to_batch())
     }
 
+    /// The batches in groups of at most this many bytes. A larger batch is a group of its own.
+    pub fn parts(&self, most_bytes: usize) -> impl Iterator<Item = Result<Vec<Batch>>> {
+        let mut batches = self.batches().peekable();
+        std::iter::from_fn(move || {
+            let mut bytes = 0;
+            let mut fits = |next: &Result<Batch>| {
+                let is_first = bytes == 0;
+                bytes += next.as_ref().map_or(0, Batch::bytes);
+                is_first || bytes <= most_bytes
+            };
+            batches.peek()?;
+            Some(std::iter::from_fn(|| batches.next_if(&mut fits)).collect())
+        })
+    }
+
     /// Visits the rows in order.
     pub fn each_row(&self, mut visit: impl FnMut(&Batch, usize) -> Result<()>) -> Result<()> {
         self.batches()

@@ -59,16 +59,10 @@ pub(super) fn insert(
     // Two rows are enough to learn what the link takes.
     let trial = if link.takes_bulk.is_none() { 2 } else { 0 };
     for rows in [rows.slice(0..trial), rows.slice(trial..rows.rows())] {
-        let mut batches = rows.batches().peekable();
-        while let Some(first) = batches.next().transpose()? {
+        for part in rows.parts(room) {
             link.cancel.check()?;
-            let (mut bytes, mut part) = (first.bytes(), vec![first]);
-            while let Some(next) = batches.next_if(|next| next.as_ref().is_ok_and(|next| bytes + next.bytes() <= room))
-            {
-                let next = next?;
-                bytes += next.bytes();
-                part.push(next);
-            }
+            let part = part?;
+            let bytes: usize = part.iter().map(Batch::bytes).sum();
             let is_uniform = |(i, field): (usize, _)| has_one_type(field, part.iter().map(|batch| &*batch.columns[i]));
             let fits = link.takes_bulk != Some(false) && bytes <= room && write.fields().enumerate().all(is_uniform);
             added += match fits && send(link, &sql, &part)? {

@@ -15,7 +15,6 @@ const JSONB_VERSION: u8 = 1;
 const NEGATIVE: u16 = 0x4000;
 const SPECIAL_NUMBERS: [(u16, &str); 3] = [(0xc000, "NaN"), (0xd000, "Infinity"), (0xf000, "-Infinity")];
 
-/// Adds a row, which is laid out alike in a `COPY` and in a query's result.
 #[inline]
 pub(super) fn decode_row(body: &[u8], types: &[Type], columns: &mut [Column], buffer: &mut String) -> Result<()> {
     let mut row = Reader(body);

@@ -9,9 +9,6 @@ use super::link::PostgresLink;
 use super::wire::{Reader, server_error};
 use crate::model::{Batcher, Result, Sink, Type, Value, failure};
 
-/// The signature, flags and extension length with which a binary `COPY` starts.
-pub(super) const COPY_HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
-pub(super) const COPY_TRAILER: &[u8] = b"\xff\xff";
 /// Statements that one transaction keeps prepared.
 const MAX_PREPARED: usize = 100;
 
@@ -133,34 +130,41 @@ impl PostgresLink {
             .iter()
             .map(|column| built_in(column.oid, column.modifier).unwrap_or(Type::Other))
             .collect();
+        self.request(&statement.name, sql, parameters, types.iter().map(|ty| *ty != Type::Other))?;
+        self.read_rows(&types, sink)
+    }
+
+    /// Asks for a run of the statement with this name or, if that is empty, of `sql`.
+    /// `are_binary` says it of each column of the result, or once for all.
+    pub fn request(
+        &mut self,
+        name: &str,
+        sql: &str,
+        parameters: &Parameters,
+        are_binary: impl IntoIterator<Item = bool>,
+    ) -> Result<()> {
         let out = &mut self.wire.out;
-        if statement.name.is_empty() {
-            frontend::parse("", sql, [], out)?;
+        if name.is_empty() {
+            frontend::parse("", without_nul(sql)?, [], out)?;
         }
         let put = |value: &Option<Vec<u8>>, out: &mut bytes::BytesMut| {
             out.extend_from_slice(value.as_deref().unwrap_or_default());
             Ok(if value.is_some() { IsNull::No } else { IsNull::Yes })
         };
-        let formats = types.iter().map(|ty| i16::from(*ty != Type::Other));
-        if frontend::bind("", &statement.name, [parameters.binary.into()], &parameters.values, put, formats, out)
-            .is_err()
-        {
+        let formats = are_binary.into_iter().map(i16::from);
+        if frontend::bind("", name, [parameters.binary.into()], &parameters.values, put, formats, out).is_err() {
             out.clear();
             return Err(failure!("the statement's parameters are too large"));
         }
         frontend::execute("", 0, out)?;
         frontend::sync(out);
-        self.read_rows(&types, sink)
+        Ok(())
     }
 
     pub fn read_rows(&mut self, types: &[Type], sink: Sink) -> Result<usize> {
-        let (mut batcher, mut buffer, mut is_first) = (Batcher::new(types.len()), String::new(), true);
-        let rows = self.finish(|tag, mut body| {
-            if tag == b'd' && std::mem::take(&mut is_first) {
-                Reader(body).bytes(COPY_HEADER.len())?;
-                body = &body[COPY_HEADER.len()..];
-            }
-            if !matches!(tag, b'd' | b'D') || body == COPY_TRAILER {
+        let (mut batcher, mut buffer) = (Batcher::new(types.len()), String::new());
+        let rows = self.finish(|tag, body| {
+            if tag != b'D' {
                 return Ok(());
             }
             codec::decode_row(body, types, &mut batcher.columns, &mut buffer)?;

@@ -151,7 +151,8 @@ impl Link for PostgresLink {
 
     fn scan(&mut self, scan: &Scan, sink: Sink) -> Result<()> {
         let select = scan.sql(&Postgres, |_, field, column| as_read(field, column));
-        self.send(&format!("copy ({select}) to stdout (format binary)"))?;
+        // The server sends a query's rows with a tenth less work than those of a `COPY`.
+        self.request("", &select, &Parameters::text(&[]), [true])?;
         self.read_rows(&scan.fields().into_iter().map(|field| field.ty).collect::<Vec<_>>(), sink)?;
         self.verify_snapshot(&Postgres.table(&scan.table.name))
     }

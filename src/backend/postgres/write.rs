@@ -4,13 +4,17 @@ use bytes::{BufMut, BytesMut};
 use postgres_protocol::message::frontend;
 
 use super::dialect::{Postgres, field};
-use super::exchange::{COPY_HEADER, COPY_TRAILER, Parameters};
+use super::exchange::Parameters;
 use super::link::{PostgresLink, as_read};
 use super::wire::server_error;
 use super::{catalog, codec};
 use crate::backend::{Dialect, Link, Write};
 use crate::model::{Batch, Column, Field, Operation, Result, Sink, Table, TableKind, Type, Value};
 use crate::spill::{Spool, SpoolWriter};
+
+/// The signature, flags and extension length with which a binary `COPY` starts.
+const COPY_HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
+const COPY_TRAILER: &[u8] = b"\xff\xff";
 
 /// How much goes into the arrays of one statement.
 const STATEMENT_BYTES: usize = 8 << 20;
@@ -89,17 +93,10 @@ fn statement(write: &Write) -> String {
 }
 
 fn run_in_parts(link: &mut PostgresLink, sql: &str, write: &Write, rows: &Spool, sink: Sink) -> Result<usize> {
-    let (mut batches, mut touched) = (rows.batches().peekable(), 0);
-    while batches.peek().is_some() {
+    let mut touched = 0;
+    for part in rows.parts(STATEMENT_BYTES) {
         link.cancel.check()?;
-        let (mut part, mut bytes) = (Vec::new(), 0);
-        while bytes < STATEMENT_BYTES
-            && let Some(batch) = batches.next().transpose()?
-        {
-            bytes += batch.bytes();
-            part.push(batch);
-        }
-        touched += link.run(sql, &arrays(write.fields(), &part)?, sink)?;
+        touched += link.run(sql, &arrays(write.fields(), &part?)?, sink)?;
     }
     Ok(touched)
 }
