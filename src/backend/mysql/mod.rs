@@ -1,5 +1,6 @@
 //! MySQL and MariaDB, through the `mysql` crate.
 
+mod addresses;
 mod bulk;
 mod catalog;
 mod connect;

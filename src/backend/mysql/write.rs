@@ -1,5 +1,6 @@
 //! Writes to MySQL with statements of many rows each, and no right beyond the write itself.
 
+use super::addresses::Addresses;
 use super::dialect::{Mysql, write_literal};
 use super::link::MysqlLink;
 use super::{bulk, read};
@@ -7,8 +8,8 @@ use crate::backend::{Dialect, Link, Write};
 use crate::model::{Batch, Column, ErrorKind, Field, Operation, Result, Value, bail, failure};
 use crate::spill::{Spool, SpoolWriter};
 
-/// An update picks each value by a `case`, whose cost grows with the square of its rows.
-const ROWS_PER_UPDATE: usize = 64;
+/// The cost of a `case`, or of a chain of `or`, grows with the square of its rows.
+const ROWS_PER_CHAIN: usize = 64;
 /// Without an index each statement reads the whole table, so it has to take more rows.
 const ROWS_PER_SCAN: usize = 1000;
 const PACKET_BYTES: usize = 8 << 20;
@@ -53,36 +54,6 @@ fn insert(write: &Write, batch: &Batch) -> String {
     sql
 }
 
-/// How the rows of a batch are told apart in an update or delete.
-struct Addresses {
-    /// The one column, if each of `rows` is a value of it; else each is a condition.
-    column: Option<String>,
-    rows: Vec<String>,
-}
-
-impl Addresses {
-    fn new(write: &Write, batch: &Batch) -> Self {
-        let fields = write.table.fields_of(write.address);
-        let is_indexed = !write.table.address.is_empty();
-        let column = matches!(fields.as_slice(), [_] if is_indexed).then(|| Mysql.quote(&fields[0].name));
-        let matches = |(value, field): (Value, &Field)| match (&column, Mysql.quote(&field.name)) {
-            (Some(_), _) => Mysql.literal(value),
-            (None, name) if is_indexed => format!("{name} = {}", Mysql.literal(value)),
-            (None, name) => Mysql.is_exactly(field, &name, value),
-        };
-        let row =
-            |row| batch.row(row).skip(write.columns.len()).zip(&fields).map(matches).collect::<Vec<_>>().join(" and ");
-        Self { rows: (0..batch.rows).map(row).collect(), column }
-    }
-
-    fn any(&self) -> String {
-        match &self.column {
-            Some(column) => format!("{column} in ({})", self.rows.join(",")),
-            None => self.rows.join(" or "),
-        }
-    }
-}
-
 fn update(write: &Write, batch: &Batch) -> String {
     let addresses = Addresses::new(write, batch);
     let name = |i: &usize| Mysql.quote(&write.table.fields[*i].name);
@@ -90,12 +61,7 @@ fn update(write: &Write, batch: &Batch) -> String {
         if (1..batch.rows).all(|row| values.same(row, values, 0)) {
             return format!("{} = {}", name(column), Mysql.literal(values.get(0)));
         }
-        let mut sql = format!("{} = case {}", name(column), addresses.column.as_deref().unwrap_or(""));
-        for (address, value) in addresses.rows.iter().zip(values.iter()) {
-            sql.extend([" when ", address, " then "]);
-            write_literal(&mut sql, value);
-        }
-        sql + " end"
+        format!("{} = {}", name(column), addresses.choice(|sql, row| write_literal(sql, values.get(row))))
     };
     let defaults = write.defaults.iter().map(|i| format!("{} = default", name(i)));
     let assignments: Vec<_> = write.columns.iter().zip(&batch.columns).map(assignment).chain(defaults).collect();
@@ -121,15 +87,7 @@ fn write_as_sql(link: &mut MysqlLink, write: &Write, batches: impl Iterator<Item
         Operation::Delete => {
             let (table, addresses) = (Mysql.table(&write.table.name), Addresses::new(write, batch));
             // Foreign keys are checked row by row, so the rows have to go in the order in which they came.
-            let places =
-                addresses.rows.iter().enumerate().map(|(place, address)| format!(" when {address} then {place}"));
-            let order = || {
-                format!(
-                    " order by case {}{} end",
-                    addresses.column.as_deref().unwrap_or(""),
-                    places.collect::<String>()
-                )
-            };
+            let order = || format!(" order by {}", addresses.choice(|sql, row| sql.push_str(&row.to_string())));
             let end = if may_repeat {
                 " limit 1".into()
             } else if refers_to_itself {
@@ -145,7 +103,8 @@ fn write_as_sql(link: &mut MysqlLink, write: &Write, batches: impl Iterator<Item
         Operation::Delete if may_repeat => 1,
         // Later assignments see what earlier ones wrote, and would no longer find their row.
         Operation::Update if write.columns.iter().any(|column| write.address.contains(column)) => 1,
-        Operation::Update if is_indexed => ROWS_PER_UPDATE,
+        Operation::Update if is_indexed => ROWS_PER_CHAIN,
+        Operation::Delete if is_indexed && write.address.len() > 1 => ROWS_PER_CHAIN,
         _ => ROWS_PER_SCAN,
     };
     // Statements share a packet, so that more rows cost no more round trips. The server stops at the first that fails.
