@@ -11,6 +11,7 @@ use rusqlite::{Connection, ErrorCode, OpenFlags};
 use super::dialect::{Sqlite, field};
 use super::lock_file::LockFile;
 use super::read::Emitter;
+use super::writeback::Writeback;
 use super::{catalog, read, write};
 use crate::backend::link::LOCK_TIMEOUT;
 use crate::backend::registry::missing_file;
@@ -22,6 +23,8 @@ use crate::spill::Spool;
 
 /// Waiting for a lock cannot be interrupted, so it is done in steps of this length.
 const LOCK_STEP: Duration = Duration::from_millis(200);
+/// Fewer leave too little to write back.
+const MANY_ROWS: usize = 200;
 
 pub struct SqliteDriver {
     /// None for a database in memory.
@@ -82,6 +85,7 @@ pub(super) struct SqliteLink {
     pub emitter: Emitter,
     pub cancel: Cancel,
     held: HashMap<i64, LockFile>,
+    writeback: Option<Writeback>,
     _interrupter: Interrupter,
 }
 
@@ -111,11 +115,16 @@ impl SqliteLink {
             connection,
             cancel: cancel.clone(),
             held: HashMap::new(),
+            writeback: None,
             _interrupter: cancel.watch(move || handle.interrupt()),
         };
         link.connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_FKEY, true)?;
         link.wait_for_lock("select 1 from sqlite_schema limit 0; pragma cache_size = -2000")?;
         Ok(link)
+    }
+
+    fn file(&self) -> Option<&str> {
+        self.connection.path().filter(|path| !path.is_empty())
     }
 
     fn wait_for_lock(&self, sql: &str) -> Result<()> {
@@ -196,7 +205,7 @@ impl Link for SqliteLink {
     }
 
     fn try_hold(&mut self, number: i64) -> Result<bool> {
-        let Some(path) = self.connection.path().filter(|path| !path.is_empty()) else { return Ok(true) };
+        let Some(path) = self.file() else { return Ok(true) };
         let lock = LockFile::try_take(format!("{path}-lock-{number:x}").into())?;
         Ok(lock.map(|lock| self.held.insert(number, lock)).is_some())
     }
@@ -207,6 +216,7 @@ impl Link for SqliteLink {
     }
 
     fn commit(&mut self) -> Result<()> {
+        let _until_committed = self.writeback.take();
         self.wait_for_lock("commit").map_err(|error| match error.kind() {
             ErrorKind::Row => catalog::first_orphan(self).map_or(error.clone(), |orphan| error.context(orphan)),
             _ => error,
@@ -214,12 +224,16 @@ impl Link for SqliteLink {
     }
 
     fn rollback(&mut self) -> Result<()> {
+        self.writeback = None;
         // Some errors have rolled the transaction back already.
         let rollback = if self.connection.is_autocommit() { "" } else { "rollback;" };
         Ok(self.connection.execute_batch(&format!("{rollback} pragma query_only = off; pragma cache_size = -2000"))?)
     }
 
     fn write(&mut self, write: &Write, rows: &Spool) -> Result<usize> {
+        if self.writeback.is_none() && rows.rows() >= MANY_ROWS && !self.connection.is_autocommit() {
+            self.writeback = self.file().map(|path| Writeback::start(path.as_ref()));
+        }
         write::write(self, write, rows)
     }
 

@@ -8,5 +8,6 @@ mod pages;
 mod read;
 mod tracking;
 mod write;
+mod writeback;
 
 pub use link::SqliteDriver;
