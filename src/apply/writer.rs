@@ -49,9 +49,6 @@ pub struct Writer<'a> {
 
 impl Writer<'_> {
     pub fn run(&mut self, steps: &[Step]) -> Result<()> {
-        if self.wrote_at_one_go(steps)? {
-            return Ok(());
-        }
         for step in steps {
             if self.has_logic(step) {
                 step.rows.each_row(|batch, row| self.write_with_logic(step, batch, row))?;
@@ -72,16 +69,19 @@ impl Writer<'_> {
         !step.is_auxiliary && action.is_some_and(|action| !action.logic.is_empty())
     }
 
-    /// Each savepoint costs round trips or, in SQLite, copies of pages. So all steps are first tried under one.
-    fn wrote_at_one_go(&mut self, steps: &[Step]) -> Result<bool> {
-        let is_plain = !self.is_tolerant && steps.len() > 1 && !steps.iter().any(|step| self.has_logic(step));
-        if !(is_plain && self.database.link()?.has_cheap_savepoints()) {
-            return Ok(false);
+    /// Each savepoint costs round trips or, in SQLite, copies of pages. So it pays to try first without any.
+    pub fn may_run_at_one_go(&self, steps: &[Step]) -> Result<bool> {
+        let is_plain = !self.is_tolerant && !steps.iter().any(|step| self.has_logic(step));
+        Ok(is_plain && self.database.link()?.has_cheap_savepoints())
+    }
+
+    /// Unlike [`Self::run`], it does not find the row that fails.
+    pub fn run_at_one_go(&mut self, steps: &[Step]) -> Result<()> {
+        for step in steps {
+            let inserted = self.write(step, &step.rows)?;
+            self.inserted[step.table].extend(inserted);
         }
-        let write_all = |writer: &mut Self| steps.iter().map(|step| writer.write(step, &step.rows)).collect();
-        let Ok(inserted) = self.attempt::<Vec<_>>(write_all)? else { return Ok(false) };
-        steps.iter().zip(inserted).for_each(|(step, rows)| self.inserted[step.table].extend(rows));
-        Ok(true)
+        Ok(())
     }
 
     /// Does `work` under a savepoint, which is taken back if a row makes it fail.

@@ -195,7 +195,7 @@ impl Job<'_> {
             Ok::<_, Error>(())
         };
 
-        let mut release = Release::Wanted;
+        let (mut release, mut is_first) = (Release::Wanted, true);
         let (made, deferred, inserted) = loop {
             let (mut chosen, deferred): (Vec<_>, Vec<[Spool; 3]>) =
                 within_limits(&tables, &quotas)?.into_iter().unzip();
@@ -226,14 +226,15 @@ impl Job<'_> {
                 inserted,
             };
             let again = || Err(failure!("rows were rejected").of_kind(ErrorKind::Row));
+            let at_one_go = std::mem::take(&mut is_first) && writer.may_run_at_one_go(&steps)?;
             let outcome = writer.attempt(|writer| {
-                writer
-                    .run(&steps)
-                    .and_then(|()| if is_entangled && rejected.borrow().len() > before { again() } else { Ok(()) })
+                if at_one_go { writer.run_at_one_go(&steps) } else { writer.run(&steps) }?;
+                if is_entangled && rejected.borrow().len() > before { again() } else { Ok(()) }
             })?;
             let (retry_with, inserted) = (writer.retry_with, writer.inserted);
             match outcome {
                 Ok(()) => break without_rejected(&mut chosen).map(|()| (chosen, deferred, inserted))?,
+                Err(_) if at_one_go => {}
                 Err(error) if retry_with.is_none() && rejected.borrow().len() == before => return Err(error),
                 Err(_) => release = retry_with.unwrap_or(release),
             }
