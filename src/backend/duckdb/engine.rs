@@ -80,6 +80,8 @@ impl Engine {
         let connection = Connection::open_in_memory_with_flags(config)?;
         connection.register_table_function_with_extra_info::<RowsFunction, _>("syncql_rows", &self.0.registry)?;
         connection.execute_batch("set global TimeZone = 'UTC'; set global Calendar = 'gregorian'")?;
+        // With it, each thread would hold a whole row group.
+        connection.execute_batch("set global disable_parquet_prefetching = true")?;
         let warden = Warden::start(connection.try_clone()?, self.0.room.clone(), spill_folder);
         Ok((connection, warden))
     }

@@ -11,7 +11,7 @@ use crate::backend::{Access, Dialect, Link};
 use crate::convert::Conversion;
 use crate::diff::{Census, Difference, key};
 use crate::model::{Batch, Column, Family, Field, Result, Type, Value};
-use crate::plan::{Pairing, Plan, Uniqueness};
+use crate::plan::{Pair, Pairing, Plan, Uniqueness};
 use crate::spill::{Sorter, Spool};
 
 /// Stands for an old value that was not read, and equals no value of a table.
@@ -21,6 +21,7 @@ const UNREAD: Value = Value::Numeric("unread");
 const JOINED_ROWS: usize = 1_200_000;
 /// One key in this many is sampled.
 const SAMPLE_STEP: usize = 1000;
+const GLANCED_COLUMNS: usize = 4;
 
 /// The source as the target's link can name it, if the leg can be paired in place.
 pub(super) fn relation(leg: &Leg) -> Option<String> {
@@ -122,12 +123,17 @@ fn query(plan: &Plan, source: &str, [in_source, in_target]: &[String; 2]) -> (St
     (sql, new.into_iter().chain([&flag]).chain(old).chain([&flag]).cloned().collect())
 }
 
-/// Whether the sides have the same rows: in all, or in the first of them. Adding up hashes needs no join.
-fn have_same_sums(link: &mut dyn Link, plan: &Plan, source: &str, limit: &str) -> Result<bool> {
+/// Whether the sides have the same rows. Adding up hashes needs no join.
+///
+/// A glance takes only the first rows, and of those the key and a few columns that are cheap to read.
+fn have_same_sums(link: &mut dyn Link, plan: &Plan, source: &str, is_glance: bool) -> Result<bool> {
     let (seed, keys) = (fastrand::i64(0..), plan.key_places());
+    let is_cheap = |pair: &&Pair| !matches!(pair.conversion.source().ty, Type::Text(_) | Type::Bytes(_));
+    let values = plan.pairs.iter().filter(|pair| pair.compared && (!is_glance || is_cheap(pair)));
+    let (columns, limit) = if is_glance { (GLANCED_COLUMNS, "limit 2048") } else { (usize::MAX, "") };
+    let pairs: Vec<_> = keys.iter().map(|place| &plan.pairs[place - 1]).chain(values.rev().take(columns)).collect();
     let sum = |relation: &str, field: fn(&Conversion) -> &Field| {
-        let pairs = plan.pairs.iter().zip(1..).filter(|(pair, place)| pair.compared || keys.contains(place));
-        let values: String = pairs.map(|(pair, _)| format!(", {}", exact(field(&pair.conversion), "r"))).collect();
+        let values: String = pairs.iter().map(|pair| format!(", {}", exact(field(&pair.conversion), "r"))).collect();
         format!("(select sum(hash(hash({seed}{values}))) from (from {relation} {limit}) r)")
     };
     let sql = format!(
@@ -179,10 +185,10 @@ pub(super) fn pair(leg: &mut Leg, source: &str) -> Result<Option<Difference>> {
     if target_rows == 0 {
         return Ok(None);
     }
-    // The first rows say cheaply whether it is worth a try.
+    // A glance says whether it is worth a try.
     if source_rows == target_rows
-        && have_same_sums(&mut *link, plan, source, "limit 2048")?
-        && have_same_sums(&mut *link, plan, source, "")?
+        && have_same_sums(&mut *link, plan, source, true)?
+        && have_same_sums(&mut *link, plan, source, false)?
     {
         (leg.tally.source_rows, leg.tally.target_rows) = (source_rows, target_rows);
         return Ok(Some(Difference { equal: target_rows, ..Difference::default() }));
