@@ -123,6 +123,37 @@ impl Conversion {
         if self.is_copy() || self.is_already_done(column) {
             return column.clone();
         }
+        let report = &mut report;
+        Arc::new(match self.to.ty {
+            Type::Int { bits, signed } => {
+                self.each(column, report, |value| numbers::quick_int(self, value, bits, signed).map(Value::Int))
+            }
+            Type::Decimal { precision, scale: scale @ 1..=18 } => self.each(column, report, |value| {
+                numbers::quick_decimal(self, value, precision, scale as u8)
+                    .map(|units| Value::Decimal(units, scale as u8))
+            }),
+            Type::Double => self.each(column, report, |value| numbers::quick_double(self, value).map(Value::Double)),
+            Type::Bool => self.each(column, report, |value| texts::quick_bool(value).map(Value::Bool)),
+            Type::Date => self.each(column, report, |value| {
+                times::quick_moment(self, value)
+                    .filter(|micros| micros % DAY == 0)
+                    .map(|micros| Value::Date((micros / DAY) as i32))
+            }),
+            Type::Timestamp(_) | Type::Instant(_) => {
+                self.each(column, report, |value| times::quick_moment(self, value).map(Value::Timestamp))
+            }
+            _ => self.each(column, report, |_| None),
+        })
+    }
+
+    /// `quick` takes the common values of one type, so that each type has a tight loop of its own.
+    #[inline(never)]
+    fn each(
+        &self,
+        column: &Column,
+        report: &mut dyn FnMut(usize, Error),
+        quick: impl Fn(Value) -> Option<Value<'static>>,
+    ) -> Column {
         let is_spelled = self.to.ty.is_moment() && matches!(self.to.storage, Storage::Sqlite { .. });
         let heap = if matches!(self.to.ty, Type::Text(_)) {
             column.heap_bytes()
@@ -135,28 +166,16 @@ impl Conversion {
             let value = column.get(row);
             if value.is_null() {
                 converted.push(Value::Null);
-                continue;
-            }
-            match self.push(value, &mut typed, &mut stored, &mut converted) {
-                Ok(()) => {}
-                Err(_) if matches!(self.mode, Mode::RoundOrKeep | Mode::ExactOrKeep) => {
-                    converted.push(storage::keep(self, value, &mut stored));
-                }
-                // Programs that quote every field write NULL so, and in such a column it can mean nothing else.
-                Err(_)
-                    if value == Value::Text("")
-                        && self.mode == Mode::Round
-                        && matches!(self.from.storage, Storage::Text(_)) =>
-                {
-                    converted.push(Value::Null);
-                }
-                Err(misfit) => {
-                    report(row, misfit.into_error(&self.to, value));
-                    converted.push(Value::Null);
-                }
+            } else if let Some(typed) = quick(value)
+                && let Ok(fitted) = storage::fit(self, value, typed, &mut stored)
+            {
+                converted.push(fitted);
+            } else if let Err(misfit) = self.push(column.get(row), &mut typed, &mut stored, &mut converted) {
+                report(row, misfit.into_error(&self.to, column.get(row)));
+                converted.push(Value::Null);
             }
         }
-        Arc::new(converted)
+        converted
     }
 
     /// Converts a column whose values must all fit.
@@ -183,8 +202,7 @@ impl Conversion {
         }
     }
 
-    /// Each common case stores its own result: values that met after the match would go through memory, at twice the cost.
-    #[inline(always)]
+    #[inline(never)]
     fn push(
         &self,
         value: Value,
@@ -192,32 +210,20 @@ impl Conversion {
         stored: &mut String,
         to: &mut Column,
     ) -> Result<(), Box<Misfit>> {
-        macro_rules! store {
-            ($fitted:expr) => {
-                to.push(storage::fit(self, value, $fitted, stored)?)
-            };
-        }
-        match self.to.ty {
-            Type::Int { bits, signed } if let Some(n) = numbers::quick_int(self, value, bits, signed) => {
-                store!(Value::Int(n))
+        match self.fit(value, scratch).and_then(|typed| storage::fit(self, value, typed, stored)) {
+            Ok(fitted) => to.push(fitted),
+            Err(_) if matches!(self.mode, Mode::RoundOrKeep | Mode::ExactOrKeep) => {
+                to.push(storage::keep(self, value, stored))
             }
-            Type::Decimal { precision, scale: scale @ 1..=18 }
-                if let Some(units) = numbers::quick_decimal(self, value, precision, scale as u8) =>
+            // Programs that quote every field write NULL so, and in such a column it can mean nothing else.
+            Err(_)
+                if value == Value::Text("")
+                    && self.mode == Mode::Round
+                    && matches!(self.from.storage, Storage::Text(_)) =>
             {
-                store!(Value::Decimal(units, scale as u8))
+                to.push(Value::Null)
             }
-            Type::Double if let Some(x) = numbers::quick_double(self, value) => store!(Value::Double(x)),
-            Type::Bool if let Some(flag) = texts::quick_bool(value) => store!(Value::Bool(flag)),
-            Type::Date
-                if let Some(micros) = times::quick_moment(self, value)
-                    && micros % DAY == 0 =>
-            {
-                store!(Value::Date((micros / DAY) as i32))
-            }
-            Type::Timestamp(_) | Type::Instant(_) if let Some(micros) = times::quick_moment(self, value) => {
-                store!(Value::Timestamp(micros))
-            }
-            _ => store!(self.fit(value, scratch)?),
+            Err(misfit) => return Err(misfit),
         }
         Ok(())
     }

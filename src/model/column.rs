@@ -149,6 +149,7 @@ impl Column {
         }
     }
 
+    #[inline]
     pub fn iter(&self) -> impl ExactSizeIterator<Item = Value<'_>> {
         (0..self.len()).map(|row| self.get(row))
     }

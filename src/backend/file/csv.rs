@@ -28,8 +28,9 @@ impl Csv {
         if records.fields.len() != layout.columns.len() {
             self.check_width(records)?;
         }
+        let record = Value::utf8(records.original()).ok_or_else(|| not_text(records.line))?;
         for (i, ((range, quoting), column)) in records.fields.iter().zip(&layout.columns).enumerate() {
-            let mut text = Value::utf8(records.bytes(range)).ok_or_else(|| not_text(records.line))?;
+            let mut text = record.get(records.within_record(range)).ok_or_else(|| not_text(records.line))?;
             if layout.is_spaced && i > 0 && *quoting == Quoting::None {
                 text = text.strip_prefix(' ').unwrap_or(text);
                 if text.starts_with('"') {

@@ -77,6 +77,12 @@ impl<R: Read> Records<R> {
         self.bytes(&self.record)
     }
 
+    /// Where a field is in [`Self::original`].
+    #[inline]
+    pub fn within_record(&self, field: &Range<usize>) -> Range<usize> {
+        field.start - self.record.start..field.end - self.record.start
+    }
+
     pub fn texts(&self) -> Vec<String> {
         let text = |(range, quoting): &(Range<usize>, Quoting)| match String::from_utf8_lossy(self.bytes(range)) {
             text if *quoting == Quoting::Escaped => text.replace("\"\"", "\""),
