@@ -107,6 +107,14 @@ fn push_number(key: &mut Vec<u8>, value: Value) {
     }
 }
 
+/// Whether the keys in the first column are nearly in order. It judges by a few, as a wrong guess costs only time.
+pub fn looks_ascending(batch: &Batch) -> bool {
+    let step = (batch.rows / 16).max(1);
+    let samples = (step..batch.rows).step_by(step);
+    let descents = samples.filter(|row| batch.columns[0].bytes(row - step) > batch.columns[0].bytes(*row)).count();
+    descents <= batch.rows.min(16) / 8
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

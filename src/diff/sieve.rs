@@ -12,7 +12,7 @@ use std::sync::Arc;
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 
-use super::Comparison;
+use super::{Comparison, key};
 use crate::model::{Batch, Result};
 use crate::spill::{Sorter, Spool};
 
@@ -80,7 +80,7 @@ impl<'a> Side<'a> {
             while self.window_bytes > WINDOW_BYTES || self.window.front().is_some_and(|slot| slot.waiting == 0) {
                 self.evict()?;
             }
-            self.ascending = looks_ascending(&batch);
+            self.ascending = key::looks_ascending(&batch);
             self.window_bytes += batch.bytes();
             self.window.push_back(Slot { dropped: vec![false; batch.rows], parked: Vec::new(), waiting: 0, batch });
             self.row = 0;
@@ -151,14 +151,6 @@ impl<'a> Side<'a> {
     }
 }
 
-/// Judges by a few rows, as a wrong guess costs only time.
-fn looks_ascending(batch: &Batch) -> bool {
-    let step = (batch.rows / 16).max(1);
-    let samples = (step..batch.rows).step_by(step);
-    let descents = samples.filter(|row| batch.columns[0].bytes(row - step) > batch.columns[0].bytes(*row)).count();
-    descents <= batch.rows.min(16) / 8
-}
-
 /// What the sieve let through, sorted by key, and how many equal pairs it dropped.
 pub(super) struct Sifted {
     pub source: Spool,
@@ -200,7 +192,7 @@ type Picked = (Vec<Batch>, Vec<(u32, u32)>);
 #[derive(Default)]
 struct Unequal {
     sides: [Picked; 2],
-    /// Of the batches after each side's first, which alone may be large.
+    /// Each side's first batch is not counted, or one large batch would end the collecting at each pair.
     bytes: usize,
     rows: Sorter,
 }

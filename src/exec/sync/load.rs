@@ -10,15 +10,10 @@ use super::pairing::stream;
 use super::rows::NewRows;
 use super::{Normalizer, in_place};
 use crate::backend::{Scan, Write};
-use crate::diff::Difference;
-use crate::model::{Batch, Column, ErrorKind, Family, Operation, Result, Table, TableKind, failure};
+use crate::diff::{Difference, key};
+use crate::model::{Batch, ErrorKind, Family, Operation, Result, Table, TableKind, failure};
 use crate::plan::Pairing;
 use crate::spill::Sorter;
-
-/// A table in PostgreSQL has some rows out of place even if it was filled in order.
-fn mostly_ascend(keys: &Column) -> bool {
-    (1..keys.len()).filter(|row| keys.bytes(row - 1) > keys.bytes(*row)).count() <= keys.len() / 8
-}
 
 impl Job<'_> {
     /// Whether the leg is loaded so, if its target turns out to be empty.
@@ -117,7 +112,7 @@ impl Job<'_> {
                         return Err(failure!("a row cannot be inserted").of_kind(ErrorKind::Row));
                     }
                     keeps_rows.then(|| kept.push(batch.clone())).transpose()?;
-                    is_in_order = is_in_order && (!wants_order || mostly_ascend(&batch.columns[0]));
+                    is_in_order = is_in_order && (!wants_order || key::looks_ascending(&batch));
                     let values = batch.project(places.iter().copied());
                     if is_in_order { sink(values) } else { waiting.push(batch.project([0]).beside(&values)) }
                 })?;
