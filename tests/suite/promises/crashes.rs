@@ -10,7 +10,7 @@ use syncql::Session;
 use super::proxy::{Cut, Proxy, Traffic};
 use super::scene::{KINDS, Kind, Scene};
 use crate::servers::{Server, mariadb, new_mariadb, new_postgres, postgres};
-use crate::support::{BACKENDS, Backend, Bench, effort};
+use crate::support::{BACKENDS, Backend, Bench, WITH_BULK, effort};
 
 const ROWS: usize = 3000;
 const FILES: [&str; 4] = ["out.csv", "out.jsonl.gz", "out.parquet", "out.xlsx"];
@@ -93,6 +93,7 @@ fn a_connection_is_cut_while_reading_writing_or_committing() {
     ] {
         let (proxy, mut random) = (Proxy::to(port), Rng::with_seed(1));
         let reroute = |attach: String| {
+            let attach = attach.replace(WITH_BULK, "");
             attach.replace(&format!(":{port}/"), &format!(":{}/", proxy.port)).replace("' as", &format!("?{plain}' as"))
         };
         for kind in kinds() {

@@ -83,3 +83,57 @@ fn sqlite_is_written_in_the_order_of_its_pages_and_all_or_nothing() {
     bench.fails(&format!("insert into wanted values ('z', 9); {sync}"), &["id = 'z'", "CHECK"]);
     assert_eq!(bench.settles(&format!("delete from wanted where id = 'z'; {sync}")), [10_000; 3]);
 }
+
+#[test]
+fn sqlite_stays_locked_while_its_files_are_written_back() {
+    let mut bench = Bench::new(&[]);
+    let path = bench.path("locked.db");
+    bench.run(&format!("attach 'sqlite:{}' as a; create table t@a (id integer primary key); begin", path.display()));
+    assert_eq!(bench.sync("sync (select range as id from range(50000)) to t@a"), [50_000, 0, 0]);
+    // Only another process would notice that a lock is lost.
+    let script = "import sqlite3; sqlite3.connect('locked.db', timeout=0).execute('begin immediate')";
+    let may_write = || command("python3", path.parent().unwrap(), &["-c", script]).output().unwrap().status.success();
+    assert!(!may_write());
+    bench.run("commit");
+    assert!(may_write());
+}
+
+#[test]
+fn mysql_tells_rows_apart_by_any_key_of_several_columns() {
+    let mut bench = Bench::new(&[Backend::Mariadb]);
+    let rows = |condition: &str, value: &str| {
+        format!(
+            "(select range // 6 - 50 as n, range % 6 as m, 'k''' || range // 6 as s, chr(97 + (range % 6)::int) as t,
+                range % 2 as half, chr(97 + (range % 6 // 2)::int) as third, {value} as v from range(900) where {condition})"
+        )
+    };
+    for key in ["n, t", "s, m", "m, n", "s, t", "half, n, third"] {
+        let wanted = rows("range % 7 <> 0", "if(range % 5 < 2, -range, range)");
+        bench.run(&format!(
+            "create table t@a (n int, m int, s varchar(9), t char(1), half int, third char(1), v int, primary key ({key}));
+            sync {} to t@a",
+            rows("range % 7 <> 1", "range")
+        ));
+        assert_eq!(bench.settles(&format!("sync {wanted} to t@a {ALL}")), [129, 256, 129], "{key}");
+        assert_eq!(bench.table("t@a"), bench.table(&wanted), "{key}");
+        bench.run("drop table t@a");
+    }
+}
+
+#[test]
+fn a_long_json_file_keeps_its_order_its_late_names_and_its_line_numbers() {
+    let mut bench = Bench::new(&[]);
+    let mut rows: Vec<_> = (0..40_000).map(|id| format!(r#"{{"id": {id}, "pad": "{id:0>80}"}}"#)).collect();
+    rows[39_000] = r#"{"l\u0061te": true, "id": 39000}"#.into();
+    let files = |bench: &Bench, rows: &[String]| {
+        [bench.file("f.jsonl", rows.join("\n")), bench.file("f.json", format!("[{}]", rows.join(",\n")))]
+    };
+    for file in files(&bench, &rows) {
+        assert!(bench.run(&format!("from {file}")).rows().map(|row| row[0].as_int().unwrap()).eq(0..40_000));
+        assert_eq!(bench.rows(&format!("from {file} where late")), "39000|NULL|true");
+    }
+    (rows[20_000], rows[39_999]) = ("7".into(), "{".into());
+    for (file, place) in files(&bench, &rows).iter().zip(["line 20001", "row 20001"]) {
+        bench.fails(&format!("from {file}"), &[place, "an object"]);
+    }
+}

@@ -4,7 +4,7 @@ use std::process::{Command, Stdio};
 
 use crate::command::{BINARY, command};
 use crate::servers::wait_until;
-use crate::support::{ALL, Backend, Bench};
+use crate::support::{ALL, Backend, Bench, WITH_BULK};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
@@ -117,7 +117,8 @@ pub struct Scene {
 impl Scene {
     pub fn on(backend: Backend, kind: Kind, rows: usize) -> Self {
         let bench = Bench::new(&[]);
-        Self::new([backend; 2].map(|backend| bench.new_database(backend)), bench, None, kind, rows)
+        let options = if backend == Backend::Mariadb { WITH_BULK } else { "" };
+        Self::new(["", options].map(|options| bench.new_database(backend) + options), bench, None, kind, rows)
     }
 
     pub fn to_file(name: &str, rows: usize) -> Self {
