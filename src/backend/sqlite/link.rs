@@ -216,7 +216,7 @@ impl Link for SqliteLink {
     }
 
     fn commit(&mut self) -> Result<()> {
-        let _until_committed = self.writeback.take();
+        let _until_committed = self.writeback.take().inspect(Writeback::expect_commit);
         self.wait_for_lock("commit").map_err(|error| match error.kind() {
             ErrorKind::Row => catalog::first_orphan(self).map_or(error.clone(), |orphan| error.context(orphan)),
             _ => error,
@@ -232,7 +232,7 @@ impl Link for SqliteLink {
 
     fn write(&mut self, write: &Write, rows: &Spool) -> Result<usize> {
         if self.writeback.is_none() && rows.rows() >= MANY_ROWS && !self.connection.is_autocommit() {
-            self.writeback = self.file().map(|path| Writeback::start(path.as_ref()));
+            self.writeback = self.file().map(Writeback::start);
         }
         write::write(self, write, rows)
     }
