@@ -86,10 +86,7 @@ impl Sorter {
         self.sort_run()?;
         let mut runs = self.runs;
         runs.insert(0, self.in_order.finish()?);
-        while runs.len() > FAN_IN {
-            runs = runs.chunks(FAN_IN).map(Spool::merge).collect::<Result<_>>()?;
-        }
-        Ok(runs)
+        reduce(runs, FAN_IN)
     }
 
     pub fn finish(self) -> Result<Spool> {
@@ -112,6 +109,19 @@ impl Sorter {
     pub fn finish_into(self, sink: Sink) -> Result<()> {
         merge_into(&self.into_runs()?, sink)
     }
+}
+
+/// Merges neighbours until `most` runs are left, and so copies no more rows than it has to.
+fn reduce(mut runs: Vec<Spool>, most: usize) -> Result<Vec<Spool>> {
+    let mut next = 0;
+    while runs.len() > most {
+        let count = most.min(runs.len() - most + 1);
+        let start = if next + count > runs.len() { 0 } else { next };
+        let merged = Spool::merge(&runs[start..start + count])?;
+        runs.splice(start..start + count, [merged]);
+        next = start + 1;
+    }
+    Ok(runs)
 }
 
 /// Picks the rows of a batch first, and then copies them a column at a time.
@@ -252,5 +262,16 @@ mod tests {
         let mut expected: Vec<_> = (0..keys.len()).collect();
         expected.sort_by_key(|i| keys[*i]);
         assert_eq!(found, expected);
+    }
+
+    #[test]
+    fn any_number_of_runs_is_reduced_with_equal_keys_in_order() {
+        for count in 0..40 {
+            let run = |i: usize| Spool::of(Batch::of_rows(2, [b"a", b"b"].map(|key| [Value::Bytes(key), i.into()])));
+            let runs = reduce((0..count).map(|i| run(i).unwrap()).collect(), 3).unwrap();
+            assert_eq!(runs.len(), count.min(3));
+            let found = Spool::merge(&runs).unwrap().to_vec(|batch, row| Ok(batch.get(row, 1).as_int().unwrap()));
+            assert_eq!(found.unwrap(), Vec::from_iter((0..count as i64).chain(0..count as i64)));
+        }
     }
 }
