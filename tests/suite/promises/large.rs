@@ -137,3 +137,13 @@ fn a_long_json_file_keeps_its_order_its_late_names_and_its_line_numbers() {
         bench.fails(&format!("from {file}"), &[place, "an object"]);
     }
 }
+
+#[test]
+fn mysql_deletes_one_row_or_many_from_a_table_that_refers_to_itself() {
+    let mut bench = Bench::new(&[Backend::Mariadb]);
+    bench.run("create table t@a (id int primary key, parent int, foreign key (parent) references t (id))");
+    for (rows, counts) in [(100, [100, 0, 0]), (99, [0, 0, 1]), (1, [0, 0, 98])] {
+        let chain = format!("(select range as id, nullif(range - 1, -1) as parent from range({rows}))");
+        assert_eq!(bench.settles(&format!("sync {chain} to t@a {ALL}")), counts);
+    }
+}
