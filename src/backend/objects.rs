@@ -55,15 +55,15 @@ impl Names {
     }
 
     /// Adds an object that was observed to the columns, one for each name.
-    pub fn push(&self, object: &str, columns: &mut [Column], buffer: &mut String) -> Result<()> {
-        let before = columns.first().map_or(0, Column::len);
+    pub fn push(&self, object: &str, columns: &mut [Column]) -> Result<()> {
+        let (before, mut buffer) = (columns.first().map_or(0, Column::len), String::new());
         for (i, (Name(name), raw)) in members::<&RawValue>(object)?.into_iter().enumerate() {
             let column =
                 &mut columns[self.place(&name, i).ok_or_else(|| failure!("the file changed while it was read"))?];
             if column.len() > before {
                 bail!("\"{name}\" occurs twice in one object");
             }
-            push(raw.get(), column, buffer)?;
+            push(raw.get(), column, &mut buffer)?;
         }
         columns.iter_mut().filter(|column| column.len() == before).for_each(|column| column.push(Value::Null));
         Ok(())

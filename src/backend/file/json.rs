@@ -131,7 +131,7 @@ impl Format for Json {
         }
         let parse = |columns: &mut Vec<Column>, row: &str| {
             columns[width..].iter_mut().for_each(|original| original.push(Value::Text(row)));
-            self.names.push(row, &mut columns[..width], &mut String::new())
+            self.names.push(row, &mut columns[..width])
         };
         let start = || vec![Column::default(); width + usize::from(originals)];
         self.each_part(

@@ -40,9 +40,6 @@ impl Tests {
     }
 
     fn write_choice(&self, sql: &mut String, rows: &[usize], result: &impl Fn(&mut String, usize)) {
-        if let [only] = rows {
-            return result(sql, *only);
-        }
         sql.extend(["case ", self.column.as_deref().unwrap_or("")]);
         for row in rows {
             sql.extend([" when ", &self.rows[*row], " then "]);
@@ -100,7 +97,10 @@ impl Addresses {
         sql.extend(["case ", column]);
         for (number, rows) in groups {
             sql.extend([" when ", itoa::Buffer::new().format(*number), " then "]);
-            self.tests.write_choice(&mut sql, rows, &result);
+            match rows[..] {
+                [only] => result(&mut sql, only),
+                _ => self.tests.write_choice(&mut sql, rows, &result),
+            }
         }
         sql + " end"
     }

@@ -90,7 +90,7 @@ fn write_as_sql(link: &mut MysqlLink, write: &Write, batches: impl Iterator<Item
             let order = || format!(" order by {}", addresses.choice(|sql, row| sql.push_str(&row.to_string())));
             let end = if may_repeat {
                 " limit 1".into()
-            } else if refers_to_itself && batch.rows > 1 {
+            } else if refers_to_itself {
                 order()
             } else {
                 String::new()

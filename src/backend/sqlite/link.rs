@@ -231,7 +231,8 @@ impl Link for SqliteLink {
     }
 
     fn write(&mut self, write: &Write, rows: &Spool) -> Result<usize> {
-        if self.writeback.is_none() && rows.rows() >= MANY_ROWS && !self.connection.is_autocommit() {
+        let is_worth_it = cfg!(target_os = "linux") && rows.rows() >= MANY_ROWS;
+        if is_worth_it && self.writeback.is_none() && !self.connection.is_autocommit() {
             self.writeback = self.file().map(Writeback::start);
         }
         write::write(self, write, rows)

@@ -220,9 +220,9 @@ impl Link for WebLink {
             .collect();
         let mut hand_on =
             |batch: Batch| sink(batch.clone().beside(&Batch::nulls(1, batch.rows)).project(places.iter().copied()));
-        let (mut batcher, mut buffer) = (Batcher::new(names.all.len()), String::new());
+        let mut batcher = Batcher::new(names.all.len());
         objects.each_row(|batch, row| {
-            names.push(batch.get(row, 0).as_text().unwrap_or("{}"), &mut batcher.columns, &mut buffer)?;
+            names.push(batch.get(row, 0).as_text().unwrap_or("{}"), &mut batcher.columns)?;
             batcher.end_row().map_or(Ok(()), &mut hand_on)
         })?;
         batcher.finish().map_or(Ok(()), hand_on)
