@@ -1,4 +1,4 @@
-//! How the memory of the process is shared out. What is left goes to batches on their way, and to SQLite's cache.
+//! How the memory of the process is shared out. What is left goes to batches on their way.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -11,7 +11,7 @@ pub struct Budget(pub usize);
 impl Budget {
     pub const DEFAULT: Self = Self(512_000_000);
 
-    pub(super) fn of_process() -> Self {
+    pub fn of_process() -> Self {
         Self(OF_PROCESS.load(Ordering::Relaxed))
     }
 
@@ -26,6 +26,16 @@ impl Budget {
 
     pub(super) fn for_each_sort(self) -> usize {
         (self.0 / 24).max(1 << 20)
+    }
+
+    /// For the batch in hand of each run that is merged.
+    pub(super) fn for_each_merge(self) -> usize {
+        (self.0 / 16).max(4 << 20)
+    }
+
+    /// For a SQLite file that is being written.
+    pub fn for_page_cache(self) -> usize {
+        self.0 / 8
     }
 
     /// A larger budget goes mostly to the query engine, which can make the best use of it.

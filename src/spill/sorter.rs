@@ -8,8 +8,8 @@ use std::thread::ScopedJoinHandle;
 use super::{Batches, Budget, Spool, SpoolWriter};
 use crate::model::{Batch, Column, Result, Sink, joined};
 
-/// How many runs are merged at a time; each keeps one batch in memory.
-const FAN_IN: usize = 64;
+/// A batch is not made smaller than this for the sake of a merge.
+const FEW_ROWS: usize = 256;
 
 /// Sees whether keys ascend, from one batch to the next.
 #[derive(Default)]
@@ -74,7 +74,9 @@ impl Sorter {
         }
         order.sort_unstable_by(|a, b| a.0.cmp(&b.0).then_with(|| key(a).cmp(key(b))).then_with(|| a.cmp(b)));
 
-        let rows_per_batch = (order.len() * Batch::TARGET_BYTES / std::mem::take(&mut self.unsorted_bytes)).max(1);
+        // With smaller batches, more runs can be merged at a time.
+        let usual = (order.len() * Batch::TARGET_BYTES / std::mem::take(&mut self.unsorted_bytes)).max(1);
+        let rows_per_batch = (usual / 4).max(usual.min(FEW_ROWS));
         let rows = |rows: &[(u128, u32, u32)]| rows.iter().map(|&(_, batch, row)| (batch, row)).collect::<Vec<_>>();
         let gathered = order.chunks(rows_per_batch).map(|part| Ok(Batch::gather(&batches, &rows(part))));
         self.runs.push(Spool::collect(gathered)?);
@@ -86,7 +88,7 @@ impl Sorter {
         self.sort_run()?;
         let mut runs = self.runs;
         runs.insert(0, self.in_order.finish()?);
-        reduce(runs, FAN_IN)
+        reduce(runs, Budget::of_process().for_each_merge())
     }
 
     pub fn finish(self) -> Result<Spool> {
@@ -111,14 +113,24 @@ impl Sorter {
     }
 }
 
-/// Merges neighbours until `most` runs are left, and so copies no more rows than it has to.
-fn reduce(mut runs: Vec<Spool>, most: usize) -> Result<Vec<Spool>> {
+fn bytes_to_merge(runs: &[Spool]) -> usize {
+    runs.iter().map(Spool::largest_batch).sum()
+}
+
+/// Merges neighbours until `room` is enough to merge the rest, or two are left. It copies no more than it has to.
+fn reduce(mut runs: Vec<Spool>, room: usize) -> Result<Vec<Spool>> {
     let mut next = 0;
-    while runs.len() > most {
-        let count = most.min(runs.len() - most + 1);
-        let start = if next + count > runs.len() { 0 } else { next };
-        let merged = Spool::merge(&runs[start..start + count])?;
-        runs.splice(start..start + count, [merged]);
+    while runs.len() > 2
+        && let excess @ 1.. = bytes_to_merge(&runs).saturating_sub(room)
+    {
+        let start = if next + 2 > runs.len() { 0 } else { next };
+        let stops_at = |end: &usize| {
+            bytes_to_merge(&runs[start..=*end]) > room
+                || bytes_to_merge(&runs[start..*end]) > excess + 2 * Batch::TARGET_BYTES
+        };
+        let end = (start + 2..runs.len()).find(stops_at).unwrap_or(runs.len());
+        let merged = Spool::merge(&runs[start..end])?;
+        runs.splice(start..end, [merged]);
         next = start + 1;
     }
     Ok(runs)
@@ -265,11 +277,24 @@ mod tests {
     }
 
     #[test]
+    fn runs_of_long_values_are_merged_a_few_at_a_time() {
+        let (long, mut sorter) = ("x".repeat(Budget::DEFAULT.for_each_sort()), Sorter::default());
+        for key in (0..6u8).rev() {
+            sorter.push(Batch::of_rows(2, [[Value::Bytes(&[key]), Value::Text(&long)]])).unwrap();
+        }
+        let runs = sorter.into_runs().unwrap();
+        assert_eq!(runs.len(), 2);
+        let keys = Spool::merge(&runs).unwrap().to_vec(|batch, row| Ok(batch.columns[0].bytes(row)[0]));
+        assert_eq!(keys.unwrap(), [0, 1, 2, 3, 4, 5]);
+    }
+
+    #[test]
     fn any_number_of_runs_is_reduced_with_equal_keys_in_order() {
         for count in 0..40 {
             let run = |i: usize| Spool::of(Batch::of_rows(2, [b"a", b"b"].map(|key| [Value::Bytes(key), i.into()])));
-            let runs = reduce((0..count).map(|i| run(i).unwrap()).collect(), 3).unwrap();
-            assert_eq!(runs.len(), count.min(3));
+            let room = 5 * run(0).unwrap().largest_batch();
+            let runs = reduce((0..count).map(|i| run(i).unwrap()).collect(), room).unwrap();
+            assert!(if count <= 5 { runs.len() == count } else { runs.len() <= 2 || bytes_to_merge(&runs) <= room });
             let found = Spool::merge(&runs).unwrap().to_vec(|batch, row| Ok(batch.get(row, 1).as_int().unwrap()));
             assert_eq!(found.unwrap(), Vec::from_iter((0..count as i64).chain(0..count as i64)));
         }

@@ -34,6 +34,7 @@ struct Pages {
     file: Option<Mutex<File>>,
     rows: usize,
     bytes_in_memory: usize,
+    largest_batch: usize,
 }
 
 enum Page {
@@ -60,6 +61,11 @@ impl Spool {
 
     pub fn is_empty(&self) -> bool {
         self.rows() == 0
+    }
+
+    /// In bytes.
+    pub(super) fn largest_batch(&self) -> usize {
+        self.pages.largest_batch
     }
 
     pub fn batches(&self) -> impl Iterator<Item = Result<Batch>> + Send + use<> {
@@ -211,6 +217,7 @@ impl SpoolWriter {
         let bytes = batch.footprint();
         let start = self.pages.rows;
         self.pages.rows += batch.rows;
+        self.pages.largest_batch = self.pages.largest_batch.max(bytes);
         let fits = IN_MEMORY.load(Ordering::Relaxed) + bytes <= Budget::of_process().for_spools();
         let page = if fits || self.pages.bytes_in_memory + bytes <= ALWAYS_IN_MEMORY {
             IN_MEMORY.fetch_add(bytes, Ordering::Relaxed);

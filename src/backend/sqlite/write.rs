@@ -9,7 +9,7 @@ use super::link::SqliteLink;
 use super::read;
 use crate::backend::{Dialect, Write};
 use crate::model::{Operation, Result, Value};
-use crate::spill::{Spool, SpoolWriter};
+use crate::spill::{Budget, Spool, SpoolWriter};
 
 const ROWS_PER_INSERT: usize = 64;
 const MAX_PARAMETERS: usize = 32_766;
@@ -87,7 +87,7 @@ fn statement(write: &Write, on_conflict: &str, rows: usize) -> String {
 
 pub(super) fn write(link: &SqliteLink, write: &Write, rows: &Spool) -> Result<usize> {
     // Reading goes fastest through a small cache, but writing has to keep the changed pages.
-    link.connection.execute_batch("pragma cache_size = -64000")?;
+    link.connection.execute_batch(&format!("pragma cache_size = -{}", Budget::of_process().for_page_cache() / 1000))?;
     let (on_conflict, width) = (conflict_clause(link, write)?, write.fields().count());
     let group = match write.operation {
         Operation::Insert if width > 0 && rows.rows() >= ROWS_PER_INSERT => ROWS_PER_INSERT.min(MAX_PARAMETERS / width),
