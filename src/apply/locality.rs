@@ -1,34 +1,46 @@
-//! Arranges writes that need no order so that SQLite, whose cache is small, visits each page once.
+//! Arranges writes that need no order so that the target, whose cache may be small, visits each page seldom.
 
 use super::step::Step;
 use crate::diff::key;
-use crate::model::{Operation, Result};
+use crate::model::{Family, Operation, Result};
 use crate::plan::{Pairing, Plan};
+use crate::spill::Spool;
 
 const ROWS_PER_TURN: usize = 20_000;
 
-pub(super) fn arrange(plan: &Plan, steps: Vec<Step>) -> Result<Vec<Step>> {
+pub(super) fn arrange(plan: &Plan, family: Family, mut steps: Vec<Step>) -> Result<Vec<Step>> {
     let target = &plan.target;
     let has_logic = plan.statement.actions.iter().flatten().any(|action| !action.logic.is_empty());
     let is_free = (plan.pairing == Pairing::Key && !has_logic && !plan.statement.compare && !target.has_triggers)
         && (target.uniques.is_empty() && target.foreign_keys.is_empty())
         && target.primary_key.iter().all(|column| plan.identity.contains(column));
-    if !is_free || turns(&steps) <= 1 {
+    if !matches!(family, Family::Sqlite | Family::Postgres) || !is_free || turns(&steps) <= 1 {
         return Ok(steps);
     }
-    if matches!(plan.identity[..], [only] if target.fields[only].automatic) {
+    if family == Family::Sqlite && matches!(plan.identity[..], [only] if target.fields[only].automatic) {
         return Ok(interleave(&steps));
     }
-    let has_rowid = matches!(target.address[..], [only] if target.fields[only].hidden);
-    let Some(rowid) = plan.places_before(&target.address).filter(|_| has_rowid) else { return Ok(steps) };
-    // Inserts stay last: under a collation, a new key may clash with one that is deleted.
-    let (inserts, mut others): (Vec<_>, Vec<_>) =
-        steps.into_iter().partition(|step| step.operation == Operation::Insert);
-    for step in &mut others {
-        let sorted = step.rows.sorted(|batch| Ok(key::prepend(&batch, &rowid)))?;
-        step.rows = sorted.view(|batch| batch.project(1..batch.columns.len()));
+    let Some(places) = plan.storage_places() else { return Ok(steps) };
+    for step in steps.iter_mut().filter(|step| step.operation != Operation::Insert) {
+        step.rows = in_order_of(&places, &step.rows)?;
     }
+    // PostgreSQL may have constraints that we do not know of, such as `exclude`. So its deletes stay first.
+    if family == Family::Postgres {
+        return Ok(steps);
+    }
+    // Inserts stay last: under a collation, a new key may clash with one that is deleted.
+    let (inserts, others): (Vec<_>, Vec<_>) = steps.into_iter().partition(|step| step.operation == Operation::Insert);
     Ok([interleave(&others), inserts].concat())
+}
+
+/// Rows that start out in that order are left as they are.
+fn in_order_of(places: &[usize], rows: &Spool) -> Result<Spool> {
+    let first = rows.batches().next().transpose()?;
+    if first.is_none_or(|batch| key::looks_ascending(&key::prepend(&batch, places))) {
+        return Ok(rows.clone());
+    }
+    let sorted = rows.sorted(|batch| Ok(key::prepend(&batch, places)))?;
+    Ok(sorted.view(|batch| batch.project(1..batch.columns.len())))
 }
 
 fn turns(steps: &[Step]) -> usize {

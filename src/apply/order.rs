@@ -42,7 +42,7 @@ pub fn order(database: &Database, tables: &[Changes], release: Release) -> Resul
     [&mut early_deletes, &mut late_deletes].into_iter().for_each(|steps| steps.sort_by_key(|step| !step.is_auxiliary));
     let steps = [releases, early_deletes, main, repointing, late_deletes].into_iter().flatten();
     let steps: Vec<_> = steps.filter(|step| !step.rows.is_empty()).collect();
-    if let ([changes], Family::Sqlite) = (tables, orderer.family) { arrange(changes.plan, steps) } else { Ok(steps) }
+    if let [changes] = tables { arrange(changes.plan, orderer.family, steps) } else { Ok(steps) }
 }
 
 struct Orderer<'a> {

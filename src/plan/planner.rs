@@ -46,6 +46,7 @@ pub fn plan(inputs: Inputs) -> Result<Plan> {
         pairs: Vec::new(),
         carried: Vec::new(),
         extras: Vec::new(),
+        notes_regions: false,
         pairing: Pairing::Key,
         key: Vec::new(),
         identity: Vec::new(),
@@ -263,6 +264,8 @@ impl Planner<'_> {
         let is_spelled = clauses.keep_undo.is_some() || plan.target.is_collection();
         let spelled = plan.pairs.iter().filter(|pair| pair.reading.is_some() && is_spelled);
         plan.extras.extend(spelled.map(|pair| pair.target));
+        plan.notes_regions =
+            self.inputs.dialect.family() == Family::Postgres && plan.pairing == Pairing::Key && !self.sync.both_ways;
         let deletes_the_missing = self.sync.has(Operation::Delete) && clauses.deleted_when.is_none();
         let has_percent =
             plan.actions.iter().flatten().any(|action| action.limit.as_ref().is_some_and(|limit| limit.is_percent));

@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! new row (from the source):  key | pairs | carried | filtered | flag
-//! old row (from the target):  key | pairs | extras
+//! old row (from the target):  key | pairs | extras | region
 //! insert:                     new row | set values
 //! update, delete:             new row | old row | set values
 //! ```
@@ -26,6 +26,8 @@ pub struct Plan {
     pub carried: Vec<usize>,
     /// Target columns that are read although they are in no pair.
     pub extras: Vec<usize>,
+    /// Whether an old row ends in the number of the stretch of the table's file where the scan met it.
+    pub notes_regions: bool,
     pub pairing: Pairing,
     /// The key's names, and its places in a new row.
     pub key: Vec<(String, usize)>,
@@ -169,7 +171,16 @@ impl Plan {
     }
 
     pub fn old_width(&self) -> usize {
-        1 + self.pairs.len() + self.extras.len()
+        1 + self.pairs.len() + self.extras.len() + usize::from(self.notes_regions)
+    }
+
+    /// The places in an update or delete of the values that sort as its row is stored, if that is not by the key.
+    pub fn storage_places(&self) -> Option<Vec<usize>> {
+        match self.target.address[..] {
+            _ if self.notes_regions => Some(vec![self.new_width() + self.old_width() - 1]),
+            [rowid] if self.target.fields[rowid].hidden => self.places_before(&[rowid]),
+            _ => None,
+        }
     }
 
     /// The place of a target column in an old row.

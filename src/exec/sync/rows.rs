@@ -185,6 +185,9 @@ impl NewRows<'_> {
     }
 }
 
+/// PostgreSQL logs a whole page at its first change after a checkpoint. By default, so much fits between two of those.
+const REGION_BYTES: usize = 256 << 20;
+
 pub(super) struct OldRows<'a> {
     pub plan: &'a Plan,
     pub database: &'a Database,
@@ -222,7 +225,7 @@ impl OldRows<'_> {
 
     /// Returns how many rows there were.
     pub fn read(&self, keys: Option<Batch>, sink: Sink) -> Result<usize> {
-        let (plan, clauses, mut count) = (self.plan, &self.plan.statement.clauses, 0);
+        let (plan, clauses, mut count, mut bytes) = (self.plan, &self.plan.statement.clauses, 0, 0);
         let Some(scan) = self.scan(keys) else { return Ok(0) };
         let is_stored: Vec<_> = plan.old_columns().map(|column| self.stored(column).is_some()).collect();
         let is_partner = plan.pairing == Pairing::Partner;
@@ -253,6 +256,11 @@ impl OldRows<'_> {
             }
             if clauses.ignore_null_keys && !is_partner {
                 batch = batch.filter(|row| has_key(plan, &batch, row));
+            }
+            if plan.notes_regions {
+                bytes += read.bytes();
+                let region = Column::repeat((bytes / REGION_BYTES).into(), batch.rows);
+                batch = batch.with(region);
             }
             count += batch.rows;
             check.count(&batch)?;

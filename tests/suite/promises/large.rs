@@ -85,6 +85,26 @@ fn sqlite_is_written_in_the_order_of_its_pages_and_all_or_nothing() {
 }
 
 #[test]
+fn postgres_is_written_a_region_at_a_time_and_all_or_nothing() {
+    let mut bench = Bench::new(&[Backend::Postgres]);
+    // The rows in the middle fill a region as they are read, but take next to no room in the table.
+    bench.run(
+        "execute $$ create table t (id text primary key, n int, v int check (v < 9), pad text);
+            insert into t select md5(n::text), n, 0, repeat('x', case when n between 15000 and 15029 then 9500000 else 0 end)
+            from generate_series(0, 29999) n $$ on a;
+        create table wanted as select md5(range::text) as id, if(range = 7, 9, 1) as v from range(30000)
+            where range % 3 <> 0 and range not between 15000 and 15029",
+    );
+    let sync = format!("sync (select *, '' as pad from wanted) to t@a {ALL}");
+    bench.fails(&sync, &["id = '8f14e45fceea167a5a36dedd4bea2543'", "check"]);
+    assert_eq!(bench.settles(&format!("update wanted set v = 1; {sync}")), [0, 19_980, 10_020]);
+    let is_late = "select ctid, n > 15000 as late, lag(n > 15000) over (order by ctid) as earlier from t";
+    let turns =
+        format!("select count(*) from native@a($$ select late, earlier from ({is_late}) t $$) where late <> earlier");
+    assert!(bench.rows(&turns).parse::<usize>().unwrap() < 1000);
+}
+
+#[test]
 fn sqlite_stays_locked_while_its_files_are_written_back() {
     let mut bench = Bench::new(&[]);
     let path = bench.path("locked.db");
