@@ -8,6 +8,11 @@ use crate::support::{Backend, effort};
 fn fail_each_call(mut scene: Scene, name: &str) {
     let (fault, stride, mut random) = (Fault::at(scene.places()), effort(40, 1), fastrand::Rng::with_seed(1));
     scene.reopen();
+    // A side that no fault reaches would pass every trial.
+    for side in ["a", "b"] {
+        fault.arm(0);
+        scene.bench().fails(&format!("describe t@{side}"), &["injected"]);
+    }
     let (mut moment, mut has_struck) = (0, true);
     while has_struck {
         scene.trial(&format!("moment {moment}"), |scene| {

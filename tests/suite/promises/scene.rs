@@ -159,7 +159,8 @@ impl Scene {
 
     /// Parts of the addresses of all that the sync opens.
     pub fn places(&self) -> Vec<String> {
-        let databases = self.stage.addresses.iter().map(|address| address.rsplit('/').next().unwrap().into());
+        let name = |address: &String| address.trim_end_matches(WITH_BULK).rsplit('/').next().unwrap().into();
+        let databases = self.stage.addresses.iter().map(name);
         databases.chain([self.stage.bench.folder.path().display().to_string()]).collect()
     }
 
