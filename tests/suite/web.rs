@@ -1,11 +1,14 @@
 //! Web services as source and as target.
 
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::mpsc::channel;
 use std::time::{Duration, Instant};
 
 use serde_json::json;
+use tempfile::TempDir;
 
-use crate::command::{BINARY, command};
+use crate::command::{BINARY, call, command, start};
 use crate::servers::write_certificates;
 use crate::support::{ALL, Backend, Bench};
 use crate::web_server::{JsonServer, Request, Scripted, reply};
@@ -200,6 +203,71 @@ fn a_post_is_repeated_only_if_it_was_surely_not_taken() {
     assert_eq!(bench.settles(sync), [2, 0, 0]);
     assert_eq!(server.writes().iter().map(|write| &write[14..15]).collect::<String>(), "aabbbbc");
     assert_eq!(bench.rows("select source_id, target_id from ids@syncql"), "1|100; 2|101; 3|102");
+}
+
+/// A service that has `rows`, takes each POST, and then gives the answer that `answer` makes of the new id.
+fn collecting(rows: serde_json::Value, answer: impl Fn(usize) -> String + Send + Sync + 'static) -> Scripted {
+    let rows = Mutex::new(rows.as_array().unwrap().clone());
+    Scripted::start(move |request, _| {
+        let mut rows = rows.lock().unwrap();
+        if request.line.starts_with("GET") {
+            return reply("200", json!(*rows));
+        }
+        let (mut row, id) = (serde_json::from_str::<serde_json::Value>(&request.body).unwrap(), 100 + rows.len());
+        row["id"] = id.into();
+        rows.push(row);
+        drop(rows);
+        answer(id)
+    })
+}
+
+#[test]
+fn a_row_that_the_service_took_in_spite_of_an_error_is_not_doubled() {
+    let server = collecting(json!([{"id": 100, "v": "a"}]), |id| match id {
+        101 => reply("504", ""),
+        102 => String::new(),
+        _ => reply("201", "{}"),
+    });
+    let (mut bench, sync) = (with_service(&server.url, ""), "sync t@a to t@s named n generate ids");
+    bench.fails(sync, &["id = 1", "504"]);
+    bench.fails(sync, &["id = 2", "not sent again"]);
+    bench.fails(sync, &["id = 3", "did not say"]);
+    assert_eq!(bench.settles(sync), [0; 3]);
+    // The service's own row with the same values is not taken for ours.
+    assert_eq!(bench.rows("select source_id, target_id from ids@syncql"), "1|101; 2|102; 3|103");
+    assert_eq!(server.writes().len(), 3);
+}
+
+#[test]
+fn rows_that_killed_runs_inserted_are_not_doubled() {
+    let (taken, moments) = channel();
+    let server = collecting(json!([]), move |id| {
+        if [106, 113].contains(&id) {
+            taken.send(()).unwrap();
+            std::thread::sleep(Duration::from_secs(30));
+        }
+        reply("201", json!({ "id": id }))
+    });
+    let folder = TempDir::new().unwrap();
+    let rows = "select 'k' || range as id, range % 4 as n, range % 4 * 0.25 as share, date '2020-01-02' as day,
+        if(range % 4 > 1, {'a': [range % 2]}, null) as nested from range(20)";
+    let sync = format!("sync ({rows}) to t@s {ALL} identified by id named n generate ids");
+    let script = format!("attach '{}' as s; {sync}", server.url);
+    for _ in 0..2 {
+        let mut run = start(BINARY, folder.path(), &["-c", &script]);
+        moments.recv_timeout(Duration::from_secs(60)).unwrap();
+        run.kill().and_then(|()| run.wait()).unwrap();
+    }
+    let wrong = format!(
+        "select count(*) as pairs, count(distinct target_id) as targets, count(*) filter (r.n <> t.n) as wrong
+        from ({rows}) r join ids@syncql on source_id = r.id join t@s t on t.id::text = target_id"
+    );
+    let (_, out, errors) = call(folder.path(), &["--format", "csv", "-c", &format!("{script}; {sync}; {wrong}")], "");
+    assert!(
+        out.contains("t@s,6,0,0,14,") && out.contains("t@s,0,0,0,20,") && out.ends_with("20,20,0\n"),
+        "{out}{errors}"
+    );
+    assert_eq!(server.writes().len(), 20);
 }
 
 #[test]

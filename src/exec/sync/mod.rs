@@ -28,6 +28,7 @@ mod tally;
 mod tracking;
 mod transform;
 mod two_way;
+mod unconfirmed;
 mod undo;
 mod watch;
 mod write;

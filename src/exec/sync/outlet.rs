@@ -232,15 +232,19 @@ impl Job<'_> {
     /// the state says what was written.
     pub(super) fn write_through(&mut self, located: &Located, index: usize) -> Result<()> {
         let (database, is_web) = (located.database(), located.database().driver.web().is_some());
-        self.transactions.begin(database, Access::Write)?;
         let mut tally = std::mem::take(&mut self.legs[index].tally);
         let leg = &self.legs[index];
-        let (plan, outlet) = (&leg.plan, Outlet::new(located, leg)?);
+        let plan = &leg.plan;
         let limited = within_limits(&[Changes { plan, rows: leg.changes.clone() }], &[plan.quotas(tally.target_rows)])?;
         let (chosen, deferred) = &limited[0];
+        self.announce_inserts(leg, chosen.of(Operation::Insert))?;
+        // What was known of the home store's tables may no longer hold.
+        self.store = None;
+        self.transactions.begin(database, Access::Write)?;
+        let outlet = Outlet::new(located, leg)?;
         deferred.iter().try_for_each(|rows| tally.defer(plan, rows))?;
-        let (mut made, mut inserted, mut failure) =
-            (<[SpoolWriter; 3]>::default(), SpoolWriter::default(), self.failure.take());
+        let [mut inserted, mut failed_inserts] = <[SpoolWriter; 2]>::default();
+        let (mut made, mut failure) = (<[SpoolWriter; 3]>::default(), self.failure.take());
         for operation in ORDER.into_iter().filter(|operation| !chosen.of(*operation).is_empty()) {
             let blocks = plan.statement.action(operation).map_or(&[][..], |action| &action.logic);
             let logic =
@@ -254,6 +258,9 @@ impl Job<'_> {
                     }
                     () => outlet.send_with_logic(self.cx, &logic, operation, &batch, tolerance),
                 };
+                if operation == Operation::Insert {
+                    failed_inserts.push(batch.filter(|row| matches!(outcomes[row], Some(Err(_)))))?;
+                }
                 let (mut done, mut left) = (Vec::new(), Vec::new());
                 for (row, outcome) in outcomes.into_iter().enumerate() {
                     match outcome.map(|sent| sent.map_err(|error| tally.reject(plan, operation, &batch, row, error))) {
@@ -282,6 +289,7 @@ impl Job<'_> {
         }
         let ([inserts, updates, deletes], leg) = (made.map(SpoolWriter::finish), &mut self.legs[index]);
         (leg.changes, leg.inserted, leg.tally) = ([inserts?, updates?, deletes?], vec![inserted.finish()?], tally);
+        leg.pairs.failed = failed_inserts.finish()?;
         if !is_web {
             return failure.map_or_else(|| self.transactions.commit(database), Err);
         }

@@ -12,12 +12,13 @@ use super::logic::RowScope;
 use super::pairing::sorted;
 use super::rows::OldRows;
 use super::tally::describe_key;
+use super::unconfirmed::Unconfirmed;
 use crate::backend::Scan;
 use crate::diff::{Difference, diff, key};
 use crate::model::{Batch, Column, ErrorKind, Operation, Result, Scalar, Type, Value, bail, failure};
 use crate::plan::Plan;
 use crate::spill::{Cursor, Spool, SpoolWriter};
-use crate::state::{Ledger, ids};
+use crate::state::{Ledger, Memory, ids};
 use crate::syntax::ast::OnMatch;
 use crate::syntax::{Bound, Renderer};
 
@@ -26,6 +27,12 @@ pub(super) struct Pairs {
     stored: Spool,
     /// Those that hold before any row is written, each behind the ledger key of its target's id, and sorted by that.
     current: Spool,
+    /// The old rows for which the source had no row.
+    target_only: Spool,
+    /// None unless the pairs are committed apart from the rows.
+    apart: Option<Memory>,
+    /// The inserts that failed at an outlet.
+    pub failed: Spool,
 }
 
 /// The ids of the primary keys at these places.
@@ -33,16 +40,20 @@ fn target_ids(plan: &Plan, batch: &Batch, places: impl IntoIterator<Item = usize
     ids::of_keys(&plan.target.names_of(&plan.identity), &batch.project(places))
 }
 
-fn source_ids(plan: &Plan, batch: &Batch) -> Arc<Column> {
+pub(super) fn old_ids(plan: &Plan, old: &Batch) -> Arc<Column> {
+    target_ids(plan, old, plan.identity.iter().filter_map(|column| plan.place_in_old(*column)))
+}
+
+pub(super) fn source_ids(plan: &Plan, batch: &Batch) -> Arc<Column> {
     ids::of_keys(&plan.key_names(), &batch.project(plan.key_places()))
 }
 
 /// Rows behind the ledger key of an id of theirs.
-fn behind(ids: &Column, batch: &Batch) -> Batch {
+pub(super) fn behind(ids: &Column, batch: &Batch) -> Batch {
     Batch::new([Ledger::keys(ids)]).beside(batch)
 }
 
-fn without_first(batch: &Batch) -> Batch {
+pub(super) fn without_first(batch: &Batch) -> Batch {
     batch.project(1..batch.columns.len())
 }
 
@@ -55,17 +66,28 @@ struct Matcher {
 impl Job<'_> {
     /// `new` is sorted by the source's key.
     pub(super) fn pair_with_partners(&mut self, leg: &mut Leg, new: &Spool) -> Result<Difference> {
-        let memory = self.remembers().then(|| self.recall(leg)).transpose()?;
+        let memory = self.remembers().then(|| self.recall(leg)).transpose()?.map(|(memory, _)| memory);
+        let apart = memory.clone().filter(|_| !leg.target.holds_state());
+        let unconfirmed = apart.as_ref().map(|memory| Unconfirmed::open(self.store(&leg.target)?, memory.id));
+        let unconfirmed = unconfirmed.transpose()?.filter(|unconfirmed| !unconfirmed.is_empty());
         let new = new.sorted(|batch| Ok(behind(&source_ids(&leg.plan, &batch), &batch)))?;
-        let wanted = Some(&new).filter(|new| leg.plan.probes && new.rows() <= Scan::MAX_KEYS);
+        let wanted = Some(&new).filter(|new| leg.plan.probes && new.rows() <= Scan::MAX_KEYS && unconfirmed.is_none());
         let stored = match memory {
-            Some((memory, _)) => ids::read(self.store(&leg.target)?, memory.id, wanted)?,
+            Some(memory) => ids::read(self.store(&leg.target)?, memory.id, wanted)?,
             None => Spool::default(),
         };
-        let old = self.partners_side(leg, wanted.map(|_| &stored))?;
-        let alive = stored.sorted(|batch| Ok(behind(&batch.columns[2], &batch)))?.sieve(&old, true)?;
-        let (paired, claims, spared) =
-            self.claim_partners(leg, &new, &alive.sorted(|batch| Ok(without_first(&batch)))?, &old)?;
+        // An insert that may have to be found again needs to know which rows were there before it.
+        let needs_all = apart.is_some() && stored.rows() < new.rows();
+        let old = self.partners_side(leg, wanted.filter(|_| !needs_all).map(|_| &stored))?;
+        let by_target = |pairs: &Spool| pairs.sorted(|batch| Ok(behind(&batch.columns[2], &batch)));
+        let by_source = |pairs: &Spool| pairs.sorted(|batch| Ok(without_first(&batch)));
+        let mut alive = by_target(&stored)?.sieve(&old, true)?;
+        if let Some(unconfirmed) = unconfirmed {
+            let (store, unpaired) = (self.store(&leg.target)?, old.sieve(&alive, false)?);
+            let recovered = unconfirmed.recover(store, &leg.plan, &by_source(&alive)?, &unpaired)?;
+            alive = Spool::merge(&[alive, by_target(&recovered)?])?;
+        }
+        let (paired, claims, spared) = self.claim_partners(leg, &new, &by_source(&alive)?, &old)?;
 
         // What is left of the stored pairs has lost its source row.
         let (plan, orphans) = (&leg.plan, alive.sieve(&claims, false)?);
@@ -85,8 +107,19 @@ impl Job<'_> {
             )?,
             equal: found.equal,
         };
-        leg.pairs = Pairs { stored, current: Spool::merge(&[claims, orphans])? };
+        let current = Spool::merge(&[claims, orphans])?;
+        leg.pairs = Pairs { stored, current, target_only: found.target_only, apart, failed: Spool::default() };
         Ok(difference)
+    }
+
+    /// Commits a note of the rows that are about to be inserted at an outlet.
+    pub(super) fn announce_inserts(&self, leg: &Leg, inserts: &Spool) -> Result<()> {
+        let Some(memory) = leg.pairs.apart.as_ref().filter(|_| !inserts.is_empty()) else { return Ok(()) };
+        let unpaired = leg.pairs.target_only.sieve(&leg.pairs.current, false)?;
+        self.cx.home()?.write(|store| {
+            memory.keep(store)?;
+            Unconfirmed::open(store, memory.id)?.add(store, &leg.plan, inserts, &unpaired)
+        })
     }
 
     /// The old rows: all, or at least those of some pairs.
@@ -103,10 +136,8 @@ impl Job<'_> {
         };
         let old =
             OldRows { plan, database: leg.target.database(), table: leg.existing.as_ref(), cancel: self.cx.cancel() };
-        let places: Vec<_> = plan.identity.iter().filter_map(|column| plan.place_in_old(*column)).collect();
         let rows = sorted(|sink| {
-            let mut rekey =
-                |batch: Batch| sink(behind(&target_ids(plan, &batch, places.clone()), &without_first(&batch)));
+            let mut rekey = |batch: Batch| sink(behind(&old_ids(plan, &batch), &without_first(&batch)));
             old.read(keys.filter(is_plain), &mut rekey).map(|rows| count = rows)
         })?;
         leg.tally.target_rows = count;
@@ -246,7 +277,7 @@ impl Job<'_> {
 
     /// Stores the pairs as they are after the writes, and returns a part of the journal.
     pub(super) fn save_pairs(&mut self, leg: &mut Leg, memory: i64) -> Result<(String, Spool)> {
-        let (Pairs { mut stored, current }, plan) = (std::mem::take(&mut leg.pairs), &leg.plan);
+        let (Pairs { mut stored, current, apart, failed, .. }, plan) = (std::mem::take(&mut leg.pairs), &leg.plan);
         let deleted =
             if plan.removes_rows() { leg.changes[Operation::Delete as usize].clone() } else { Spool::default() };
         let places = plan.places_before(&plan.identity).unwrap_or_default();
@@ -256,6 +287,9 @@ impl Job<'_> {
         })?;
         let (kept, store) =
             (current.sieve(&gone, false)?.sorted(|batch| Ok(without_first(&batch)))?, self.store(&leg.target)?);
+        if apart.is_some() {
+            Unconfirmed::open(store, memory)?.settle(store, plan, &failed)?;
+        }
         // Where only some pairs were read, another may still name a deleted row whose key the target has just reused.
         if plan.probes && (1..=Scan::MAX_KEYS).contains(&inserted.rows()) {
             let taken = inserted.sorted(|batch| Ok(Batch::new([Ledger::keys(&batch.columns[2])])))?;
