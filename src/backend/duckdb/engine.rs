@@ -17,6 +17,8 @@ use crate::backend::{Access, Dialect, Driver, Environment, Link};
 use crate::model::{Cancel, Error, ErrorKind, Field, Result, TableName};
 use crate::spill::{Batches, Budget, Spool};
 
+pub(super) const NO_ROOM: &str = "the query engine needs more memory than it may have";
+
 #[derive(Clone)]
 pub struct Engine(Arc<Shared>);
 
@@ -34,10 +36,13 @@ impl From<duckdb::Error> for Error {
         let text = text.split("\n\nLINE ").next().unwrap_or("").trim();
         let (class, cause) = text.split_once(" Error: ").filter(|(class, _)| class.len() < 24).unwrap_or(("", text));
         let (cause, advice) = cause.split_once('\n').unwrap_or((cause, ""));
-        let error = match class {
+        // A commit, which is then rolled back, and our own table function say so in other words.
+        let lacks_memory =
+            cause == NO_ROOM || cause.starts_with("Failed to commit: ") && advice.contains("memory_limit");
+        let error = match if lacks_memory { "Out of Memory" } else { class } {
             "INTERRUPT" => return Self::interrupted(),
             "Out of Memory" => {
-                return Self::new("the query engine needs more memory than it may have")
+                return Self::new(NO_ROOM)
                     .with_hint("give it more with set memory_limit = '…GB'")
                     .of_kind(ErrorKind::OutOfMemory);
             }

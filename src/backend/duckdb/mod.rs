@@ -7,6 +7,7 @@ mod link;
 mod publish;
 mod read;
 mod room;
+mod strings;
 mod tenancy;
 mod warden;
 mod write;

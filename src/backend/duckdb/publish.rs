@@ -5,11 +5,11 @@ use std::error::Error;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 
-use duckdb::core::{DataChunkHandle, FlatVector, Inserter, LogicalTypeHandle, LogicalTypeId};
+use duckdb::core::{DataChunkHandle, LogicalTypeHandle, LogicalTypeId};
 use duckdb::vtab::{BindInfo, InitInfo, TableFunctionInfo, VTab};
 use parking_lot::Mutex;
 
-use super::{Duckdb, as_stored};
+use super::{Duckdb, as_stored, strings};
 use crate::backend::Dialect;
 use crate::model::{Batch, Column, Field, Number, Result, Type, Value};
 use crate::spill::Batches;
@@ -128,7 +128,7 @@ impl VTab for RowsFunction {
             if let Some((column, field)) =
                 progress.batch.columns.get(*index).zip(info.get_bind_data().fields.get(*index))
             {
-                fill(&mut output.flat_vector(i), &field.ty, column, rows.clone())?;
+                fill((output, i), &field.ty, column, rows.clone())?;
             }
         }
         progress.row = rows.end;
@@ -137,8 +137,13 @@ impl VTab for RowsFunction {
     }
 }
 
-fn fill(vector: &mut FlatVector, ty: &Type, column: &Column, rows: std::ops::Range<usize>) -> Result<(), String> {
-    let kind = carrier(ty).id();
+fn fill(
+    (chunk, place): (&DataChunkHandle, usize),
+    ty: &Type,
+    column: &Column,
+    rows: std::ops::Range<usize>,
+) -> Result<(), String> {
+    let (mut vector, kind) = (chunk.flat_vector(place), carrier(ty).id());
     let scale = if let Type::Decimal { scale, .. } = ty { *scale as u8 } else { 0 };
     // SAFETY: only the address is taken here.
     let data = unsafe { vector.as_mut_ptr::<u8>() };
@@ -158,9 +163,13 @@ fn fill(vector: &mut FlatVector, ty: &Type, column: &Column, rows: std::ops::Ran
                 (LogicalTypeId::Float, Value::Real(x)) => data.cast::<f32>().add(i).write(x),
                 (LogicalTypeId::Double, Value::Double(x)) => data.cast::<f64>().add(i).write(x),
                 (LogicalTypeId::Date, Value::Date(days)) => data.cast::<i32>().add(i).write(days),
-                (LogicalTypeId::Blob, Value::Bytes(bytes)) => vector.insert(i, bytes),
-                (LogicalTypeId::Varchar, Value::Text(text) | Value::Json(text)) => vector.insert(i, text),
-                (LogicalTypeId::Varchar, _) if Number::of(value).is_some() => vector.insert(i, &value.to_string()),
+                (LogicalTypeId::Blob, Value::Bytes(bytes)) => strings::put(chunk, place, i, bytes)?,
+                (LogicalTypeId::Varchar, Value::Text(text) | Value::Json(text)) => {
+                    strings::put(chunk, place, i, text.as_bytes())?
+                }
+                (LogicalTypeId::Varchar, _) if Number::of(value).is_some() => {
+                    strings::put(chunk, place, i, value.to_string().as_bytes())?
+                }
                 _ => return Err(format!("{} is not a value of type {ty}", value.quoted())),
             }
         }
