@@ -23,7 +23,7 @@ demo: build
 	@target/release/syncql samples/limits.sql
 
 test-tools:
-	scripts/install-packages postgresql mariadb-server python3-aiosmtpd tmux less $(if $(shell command -v npm),,npm)
+	scripts/install-packages postgresql mariadb-server python3-aiosmtpd tmux less time $(if $(shell command -v npm),,npm)
 	test -e $(JSON_SERVER)/node_modules || npm install --silent --ignore-scripts --prefix $(JSON_SERVER) json-server@0.17.4
 
 test: test-tools

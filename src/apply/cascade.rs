@@ -41,11 +41,11 @@ fn rows_reached(link: &mut dyn Link, tables: &[Changes], parent: &Changes, key: 
         .ok_or_else(unknown)?;
     let synced = tables.iter().find(|table| table.plan.target.name == key.child);
 
-    let (deletes, mut children, mut gone) = (parent.of(Operation::Delete), 0, HashSet::new());
-    for start in (0..deletes.rows()).step_by(Scan::MAX_KEYS) {
-        let batch = deletes.slice(start..start + Scan::MAX_KEYS).to_batch()?;
+    let (deletes, mut children, mut gone) = (parent.of(Operation::Delete).project(places), 0, HashSet::new());
+    for batch in deletes.chunks(Scan::MAX_KEYS) {
+        let (batch, places) = (batch?, Vec::from_iter(0..columns.len()));
         gone.extend((0..batch.rows).filter(|_| synced.is_some()).map(|row| fingerprint(&batch, row, &places)));
-        let keys = batch.filter(|row| has_no_null(&batch, row, &places)).project(places.iter().copied());
+        let keys = batch.filter(|row| has_no_null(&batch, row, &places));
         let scan = Scan { keys: Some((columns.clone(), keys)), ..Scan::new(&child, columns.clone()) };
         link.scan(&scan, &mut |batch| {
             children += batch.rows;

@@ -8,6 +8,9 @@ use crate::model::{Batch, Value};
 
 /// Text is not wrapped into a narrower column than this.
 const NARROWEST_TEXT: usize = 14;
+/// A longer result is shown as several tables, so that it need not be held in memory.
+const TABLE_ROWS: usize = 10_000;
+const TABLE_BYTES: usize = 16 << 20;
 
 pub(super) struct Grid {
     names: Vec<String>,
@@ -16,6 +19,8 @@ pub(super) struct Grid {
     width: Option<u16>,
     is_coloured: bool,
     rows: Vec<Vec<Cell>>,
+    /// Of those, in bytes.
+    longest: usize,
     /// For each column, what it needs at least.
     narrowest: Vec<usize>,
 }
@@ -63,20 +68,19 @@ impl Grid {
     pub fn new(names: &[String], kind: ResultKind, width: Option<u16>) -> Self {
         let names: Vec<_> = names.iter().map(|name| harmless(name, "")).collect();
         let narrowest = names.iter().map(|name| console::measure_text_width(name).min(2 * NARROWEST_TEXT)).collect();
-        Self { names, kind, width, is_coloured: console::colors_enabled(), rows: Vec::new(), narrowest }
+        Self { names, kind, width, is_coloured: console::colors_enabled(), rows: Vec::new(), longest: 0, narrowest }
     }
 
-    pub fn rows(&self) -> usize {
-        self.rows.len()
-    }
-
-    pub fn add(&mut self, batch: &Batch, row: usize) {
+    /// Returns the table of the rows before this one, if that has no room for it.
+    pub fn add(&mut self, batch: &Batch, row: usize) -> Option<String> {
+        let mut length = 0;
         let colour = operation(self.kind, batch, row).map(|operation| match operation {
             "insert" => Color::DarkGreen,
             "delete" => Color::DarkRed,
             _ => Color::DarkYellow,
         });
         let cell = |((text, value), narrowest): ((String, Value), &mut usize)| {
+            length += text.len();
             if self.width.is_some() {
                 let wraps = matches!(value, Value::Text(_) | Value::Json(_) | Value::Bytes(_));
                 *narrowest =
@@ -91,8 +95,13 @@ impl Grid {
                 None => cell,
             }
         };
-        self.rows
-            .push(texts(self.kind, batch, row, "\n").zip(batch.row(row)).zip(&mut self.narrowest).map(cell).collect());
+        let cells = texts(self.kind, batch, row, "\n").zip(batch.row(row)).zip(&mut self.narrowest).map(cell).collect();
+        // Every row is padded to the longest.
+        let is_full = self.rows.len() == TABLE_ROWS || self.rows.len() * self.longest.max(length) > TABLE_BYTES;
+        let full = is_full.then(|| self.draw());
+        self.longest = if is_full { length } else { self.longest.max(length) };
+        self.rows.push(cells);
+        full
     }
 
     fn table(&self) -> Table {

@@ -8,9 +8,6 @@ use crate::backend::file::write_csv_field;
 use crate::exec::{Output, ResultKind};
 use crate::model::{Batch, Field, Result, Value, json};
 
-/// A longer result is shown as several tables, so that it need not be held in memory.
-const TABLE_ROWS: usize = 10_000;
-
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub(super) enum Format {
     Table,
@@ -105,10 +102,7 @@ impl Output for Printer {
     fn rows(&mut self, batch: &Batch) -> Result<()> {
         for row in 0..batch.rows {
             match (self.format, &mut self.grid) {
-                (_, Some(grid)) => {
-                    self.text.extend((grid.rows() == TABLE_ROWS).then(|| grid.draw()));
-                    grid.add(batch, row);
-                }
+                (_, Some(grid)) => self.text.extend(grid.add(batch, row)),
                 (Format::Json, _) => {
                     self.text.push_str(if self.rows == 0 { "" } else { "," });
                     json::write_object(&mut self.text, self.names.iter().map(String::as_str).zip(batch.row(row)));

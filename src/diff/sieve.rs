@@ -192,7 +192,7 @@ type Picked = (Vec<Batch>, Vec<(u32, u32)>);
 #[derive(Default)]
 struct Unequal {
     sides: [Picked; 2],
-    /// Each side's first batch is not counted, or one large batch would end the collecting at each pair.
+    /// Of each side's first batch only one row counts, or a large batch would end the collecting at each pair.
     bytes: usize,
     rows: Sorter,
 }
@@ -202,7 +202,7 @@ impl Unequal {
         for ((batches, rows), (batch, row)) in self.sides.iter_mut().zip(pair) {
             let known = batches.iter().rposition(|own| Arc::ptr_eq(&own.columns[0], &batch.columns[0]));
             if known.is_none() {
-                self.bytes += if batches.is_empty() { 0 } else { batch.bytes() };
+                self.bytes += batch.bytes() / if batches.is_empty() { batch.rows } else { 1 };
                 batches.push(batch.clone());
             }
             rows.push((known.unwrap_or(batches.len() - 1) as u32, row as u32));

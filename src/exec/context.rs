@@ -12,7 +12,7 @@ use super::settings::Settings;
 use super::tasks::Changes;
 use crate::backend::duckdb::Published;
 use crate::backend::{Access, Database, Environment};
-use crate::model::{Batch, Cancel, Error, ErrorKind, Family, Meter, Result, Scalar, bail, failure};
+use crate::model::{Cancel, Error, ErrorKind, Family, Meter, Result, Scalar, bail, failure};
 use crate::spill::{Budget, Spool};
 use crate::state::{Home, QueueAddress, TaskDefinition};
 use crate::syntax::Scope;
@@ -43,7 +43,7 @@ pub struct Context {
     pub(super) defines: BTreeMap<String, Define>,
     /// The placeholders that the running sync provides, by their names in lower case.
     pub(super) locals: Vec<(String, Scalar)>,
-    pub(super) outcome: Vec<Batch>,
+    pub(super) outcome: Spool,
     /// Rows that an open DuckDB transaction may have to read again.
     pub(super) retained: Vec<Arc<Published>>,
     pub(super) settings: Settings,
@@ -92,7 +92,7 @@ impl Context {
             environment,
             defines: BTreeMap::new(),
             locals: Vec::new(),
-            outcome: Vec::new(),
+            outcome: Spool::default(),
             retained: Vec::new(),
             settings: Settings::default(),
             engine_budget: Budget::DEFAULT,
@@ -259,9 +259,9 @@ impl Context {
             .and_then(|(row, column)| Some((row.trim().parse::<usize>().ok()?, column.trim().parse::<usize>().ok()?)));
         let (row, column) = numbers
             .ok_or_else(|| failure!("${{outcome:{place}}} should be ${{outcome:row,column}}, counted from 0"))?;
-        let mut rows = self.outcome.iter().flat_map(|batch| (0..batch.rows).map(move |row| (batch, row)));
-        match rows.nth(row).filter(|(batch, _)| column < batch.columns.len()) {
-            Some((batch, row)) => Ok(Scalar::new(batch.get(row, column))),
+        let found = self.outcome.slice(row..row.saturating_add(1)).to_batch()?;
+        match found.columns.get(column) {
+            Some(cell) => Ok(Scalar::new(cell.get(0))),
             None if row >= OUTCOME_ROWS => {
                 bail!("${{outcome:…}} reaches only the first {OUTCOME_ROWS} rows of a result")
             }

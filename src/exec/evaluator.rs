@@ -14,8 +14,8 @@ use crate::syntax::Sql;
 /// The rows that the expressions see, and the column that numbers them.
 pub(super) const INPUT: &str = "syncql_input";
 pub(super) const ROW: &str = "syncql_row";
-/// Each call of the engine has a fixed cost, so this many batches are evaluated at once.
-pub(super) const BATCHES_AT_ONCE: usize = 12;
+/// Each call of the engine has a fixed cost, so this much is evaluated at once.
+pub(super) const BYTES_AT_ONCE: usize = 12 * Batch::TARGET_BYTES;
 
 /// The values of the expressions for a batch. Those of a row that failed mean nothing.
 #[derive(Default)]

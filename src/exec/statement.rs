@@ -8,6 +8,7 @@ use super::{Context, Output, ResultKind, jobs, listings, plain, sync, tasks};
 use crate::backend::driver_for;
 use crate::backend::web::{Options, WebDriver};
 use crate::model::{Batch, Result, Scalar, bail, failure};
+use crate::spill::SpoolWriter;
 use crate::syntax::Sql;
 use crate::syntax::ast::{Assignment, Attach, Statement};
 
@@ -147,17 +148,19 @@ impl Context {
 
     pub(super) fn show(&mut self, source: &Source, kind: ResultKind, out: &mut dyn Output) -> Result<()> {
         self.warnings.drain(..).for_each(|warning| out.warning(&warning));
-        let (mut kept, mut room, cancel) = (Vec::new(), OUTCOME_ROWS, self.cancel().clone());
+        let (mut kept, mut room, cancel) = (SpoolWriter::default(), OUTCOME_ROWS, self.cancel().clone());
+        let mut has_started = false;
         let read = source.read_all(&mut |batch: Batch| {
             // The counts of a sync that has committed are shown even after Ctrl-C.
-            if kept.is_empty() { out.start(&source.table.fields, kind) } else { cancel.check() }?;
-            kept.extend((room > 0).then(|| batch.slice(0..batch.rows.min(room))));
+            if has_started { cancel.check() } else { out.start(&source.table.fields, kind) }?;
+            has_started = true;
+            (room > 0).then(|| kept.push(batch.slice(0..batch.rows.min(room)))).transpose()?;
             room = room.saturating_sub(batch.rows);
             out.rows(&batch)
         });
-        self.is_showing = !kept.is_empty();
-        read.and_then(|()| if kept.is_empty() { out.start(&source.table.fields, kind) } else { Ok(()) })?;
-        self.outcome = kept;
+        self.is_showing = has_started;
+        read.and_then(|()| if has_started { Ok(()) } else { out.start(&source.table.fields, kind) })?;
+        self.outcome = kept.finish()?;
         out.finish()
     }
 

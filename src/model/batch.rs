@@ -84,6 +84,12 @@ impl Batch {
 
     /// The given rows of the given batches.
     pub(crate) fn gather(batches: &[Self], rows: &[(u32, u32)]) -> Self {
+        // A long value has a batch to itself, and is not copied.
+        if let [(only, _)] = *rows
+            && batches[only as usize].rows == 1
+        {
+            return batches[only as usize].clone();
+        }
         let column = |index: usize| {
             let sources: Vec<&Column> = batches.iter().map(|batch| &*batch.columns[index]).collect();
             Column::gather(rows.iter().map(|&(batch, row)| (sources[batch as usize], row as usize)))

@@ -12,7 +12,7 @@ use crate::spill::{Spool, SpoolWriter};
 /// Far below what any server takes in one packet.
 const PAGE_BYTES: usize = 256 << 10;
 /// Packed on two threads.
-const BATCHES_AT_ONCE: usize = 8;
+const BYTES_AT_ONCE: usize = 8 * Batch::TARGET_BYTES;
 const PAGES_AT_ONCE: i64 = 32;
 
 /// The columns of a table, as they were when its rows were put on a tape.
@@ -52,9 +52,8 @@ impl Book {
             stream.drain(..length);
             Result::<()>::Ok(())
         };
-        let mut batches = rows.batches().peekable();
-        while batches.peek().is_some() {
-            let part = batches.by_ref().take(BATCHES_AT_ONCE).collect::<Result<Vec<_>>>()?;
+        for part in rows.parts(BYTES_AT_ONCE) {
+            let part = part?;
             let (first, second) = part.split_at(part.len() / 2);
             let [first, second] = std::thread::scope(|scope| {
                 let other = (!first.is_empty()).then(|| scope.spawn(|| frames(first)));

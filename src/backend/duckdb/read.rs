@@ -10,6 +10,8 @@ use super::dialect::field;
 use crate::model::{Batch, Column, Field, Number, Result, Sink, Type, Value, bail};
 use crate::spill::Spool;
 
+const CHUNK_BYTES: usize = 8 * Batch::TARGET_BYTES;
+
 pub(super) fn bound(parameters: &[Value]) -> impl Params {
     let bind = |value: &Value| match *value {
         Value::Null => Bound::Null,
@@ -61,7 +63,12 @@ pub(super) fn stream(
     // The iterator would panic on an error in mid-stream; `step` returns it.
     drop(statement.stream_arrow(bound(parameters))?);
     while let Some(chunk) = statement.step()? {
-        sink(batch(&chunk, fields)?)?;
+        // A chunk has its 2,048 rows however long they are.
+        let parts = chunk.get_buffer_memory_size().div_ceil(CHUNK_BYTES).max(1);
+        let size = chunk.len().div_ceil(parts).max(1);
+        for start in (0..chunk.len()).step_by(size) {
+            sink(batch(&chunk.slice(start, size.min(chunk.len() - start)), fields)?)?;
+        }
     }
     Ok(())
 }
@@ -126,7 +133,8 @@ fn column(array: &dyn Array, ty: &Type) -> Result<Column> {
         }
         DataType::Utf8 => {
             let texts = array.as_string::<i32>();
-            let mut column = Column::with_capacity(texts.len(), texts.values().len() + 4 * texts.len());
+            let bytes = (texts.value_offsets()[texts.len()] - texts.value_offsets()[0]) as usize;
+            let mut column = Column::with_capacity(texts.len(), bytes + 4 * texts.len());
             for text in texts {
                 match (text, ty) {
                     (None, _) => column.push(Value::Null),

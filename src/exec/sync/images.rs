@@ -72,7 +72,8 @@ pub(super) fn look_up(
         .step_by(Scan::MAX_KEYS)
         .filter(|_| rows.rows() <= if is_indexed { MAX_PROBED } else { Scan::MAX_KEYS })
     {
-        let keys = rows.slice(start..start + Scan::MAX_KEYS).to_batch()?.project(places.iter().map(|place| place + 1));
+        let keys =
+            rows.slice(start..start + Scan::MAX_KEYS).project(places.iter().map(|place| place + 1)).to_batch()?;
         probes.push(whole.clone().probing(address, keys));
     }
     if !rows.is_empty() && (probes.is_empty() || probes.iter().any(|probe| probe.keys.is_none())) {

@@ -119,7 +119,7 @@ impl Job<'_> {
                 let rest = std::mem::take(&mut waiting);
                 rest.finish_into(&mut |batch| sink(batch.project(1..batch.columns.len())))
             });
-            database.link()?.load(&write, Box::new(batches))
+            database.link()?.load(&write, batches)
         })?;
         if loaded != leg.tally.source_rows {
             return Err(

@@ -1,7 +1,8 @@
 //! Reads both sides at once, each on a thread of its own, and pairs their rows.
 
+use std::iter::{once, repeat_n};
 use std::sync::Arc;
-use std::sync::mpsc::{IntoIter, sync_channel};
+use std::sync::mpsc::sync_channel;
 use std::thread::Scope;
 
 use super::job::Job;
@@ -12,26 +13,28 @@ use crate::backend::Scan;
 use crate::diff::{Check, Difference, diff};
 use crate::model::{Batch, Error, Result, Sink};
 use crate::plan::Pairing;
-use crate::spill::{Sorter, Spool};
+use crate::spill::{Batches, Sorter, Spool, SpoolWriter};
 use crate::syntax::ast::OnMatch;
 
-/// How far a reader may be ahead.
+/// How far a reader may be ahead, in batches of the usual size.
 const BATCHES_AHEAD: usize = 12;
 
 /// The batches that `read` makes on another thread, ending in its error if it has one.
 pub(super) fn stream<'scope>(
     scope: &'scope Scope<'scope, '_>,
     read: impl FnOnce(Sink) -> Result<()> + Send + 'scope,
-) -> IntoIter<Result<Batch>> {
+) -> Batches {
     let (sender, receiver) = sync_channel(BATCHES_AHEAD);
     scope.spawn(move || {
         // The receiver is gone only when the statement has failed already.
         let mut send = |batch: Batch| {
-            if batch.rows == 0 { Ok(()) } else { sender.send(Ok(batch)).map_err(|_| Error::interrupted()) }
+            // A batch of long values takes up more places than one.
+            let fillers = repeat_n(Batch::default(), (batch.bytes() / (2 * Batch::TARGET_BYTES)).min(BATCHES_AHEAD));
+            once(batch).chain(fillers).try_for_each(|batch| sender.send(Ok(batch))).map_err(|_| Error::interrupted())
         };
         read(&mut send).map_err(|error| sender.send(Err(error))).ok();
     });
-    receiver.into_iter()
+    Box::new(receiver.into_iter().filter(|batch| !batch.as_ref().is_ok_and(|batch| batch.rows == 0)))
 }
 
 pub(super) fn sorted(read: impl FnOnce(Sink) -> Result<()>) -> Result<Spool> {
@@ -95,23 +98,17 @@ impl Job<'_> {
             diff(&mut new.batches(), &mut old.batches(), &comparison)?
         } else {
             std::thread::scope(|scope| {
-                let (mut new, mut first, mut rows) = (stream(scope, |sink| new.read(sink)), Vec::new(), 0);
+                let (mut new, mut first, mut rows) = (stream(scope, |sink| new.read(sink)), SpoolWriter::default(), 0);
                 while plan.probes
                     && rows <= Scan::MAX_KEYS
                     && let Some(batch) = new.next().transpose()?
                 {
                     rows += batch.rows;
-                    first.push(batch);
+                    first.push(batch)?;
                 }
-                let is_small = plan.probes && rows <= Scan::MAX_KEYS;
-                let keys = is_small.then(|| {
-                    Batch::concat(&first.iter().map(|batch| batch.project(plan.key_places())).collect::<Vec<_>>())
-                });
-                diff(
-                    &mut first.into_iter().map(Ok).chain(new),
-                    &mut stream(scope, |sink| read_old(keys, sink)),
-                    &comparison,
-                )
+                let (first, is_small) = (first.finish()?, plan.probes && rows <= Scan::MAX_KEYS);
+                let keys = is_small.then(|| first.project(plan.key_places()).to_batch()).transpose()?;
+                diff(&mut first.batches().chain(new), &mut stream(scope, |sink| read_old(keys, sink)), &comparison)
             })?
         };
         leg.tally.target_rows = target_rows;

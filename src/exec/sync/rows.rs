@@ -9,7 +9,7 @@ use super::tally::{Tally, describe_key};
 use super::transform::{Transform, Transformed};
 use crate::backend::{Database, Filter, Scan};
 use crate::diff::{Census, key};
-use crate::exec::evaluator::BATCHES_AT_ONCE;
+use crate::exec::evaluator::BYTES_AT_ONCE;
 use crate::exec::source::Source;
 use crate::model::{Batch, Cancel, Column, Error, Operation, Result, Sink, Table, Value, failure};
 use crate::plan::{Origin, Pairing, Plan, Uniqueness};
@@ -68,7 +68,7 @@ impl NewRows<'_> {
         let mut check =
             KeyCheck::new(plan, plan.source_uniqueness, plan.resolve_by.is_some() && !plan.statement.both_ways);
         let (source, group, mut waiting) =
-            (self.source, if self.transform.has_expressions() { BATCHES_AT_ONCE } else { 1 }, Vec::new());
+            (self.source, if self.transform.has_expressions() { BYTES_AT_ONCE } else { 0 }, Vec::new());
         let mut flush = |waiting: Vec<Batch>| {
             self.cancel.check()?;
             for transformed in self.transform.apply(&waiting, &reads, self.tally.allowance.limit)? {
@@ -85,10 +85,11 @@ impl NewRows<'_> {
         };
         let mut take = |batch: Batch| {
             waiting.extend((batch.rows > 0).then_some(batch));
-            if waiting.len() < group { Ok(()) } else { flush(std::mem::take(&mut waiting)) }
+            let bytes: usize = waiting.iter().map(Batch::footprint).sum();
+            if bytes <= group { Ok(()) } else { flush(std::mem::take(&mut waiting)) }
         };
         // Where converting or evaluating costs as much as reading, each gets a thread.
-        if group > 1 || source.table.fields.iter().any(|field| field.storage.notation().is_some()) {
+        if group > 0 || source.table.fields.iter().any(|field| field.storage.notation().is_some()) {
             std::thread::scope(|scope| {
                 stream(scope, |sink| source.read(&reads, sink)).try_for_each(|batch| take(batch?))
             })?;

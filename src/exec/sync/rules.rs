@@ -10,7 +10,7 @@ use super::tally::Tally;
 use super::transform::settling_for;
 use crate::convert::Conversion;
 use crate::diff::{Difference, is_marked};
-use crate::exec::evaluator::{BATCHES_AT_ONCE, Evaluator, INPUT, explain_unknown, with_plain_names};
+use crate::exec::evaluator::{BYTES_AT_ONCE, Evaluator, INPUT, explain_unknown, with_plain_names};
 use crate::exec::settle::{into_engine, unread};
 use crate::model::Operation::{self, Delete, Insert, Update};
 use crate::model::{Batch, Column, Error, ErrorKind, Field, Result, Value, failure, find_name};
@@ -246,13 +246,10 @@ impl Job<'_> {
             .zip(&action.set)
             .map(|(value, column)| Conversion::new(value, &plan.target.fields[*column]))
             .collect();
-        let (mut normalizer, mut kept, mut batches) = (
-            Normalizer::new(leg.target.database(), &self.cx.environment),
-            SpoolWriter::default(),
-            rows.batches().peekable(),
-        );
-        while batches.peek().is_some() {
-            let group = batches.by_ref().take(BATCHES_AT_ONCE).collect::<Result<Vec<_>>>()?;
+        let (mut normalizer, mut kept) =
+            (Normalizer::new(leg.target.database(), &self.cx.environment), SpoolWriter::default());
+        for group in rows.parts(BYTES_AT_ONCE) {
+            let group = group?;
             let column = |batch: &Batch, place: &Option<usize>| {
                 place.map_or_else(
                     || Arc::new(Column::repeat(Value::Null, batch.rows)),

@@ -1,8 +1,10 @@
 //! Many columns, long values, and results larger than the memory that a run may have.
 
+use std::process::Stdio;
+
 use tempfile::TempDir;
 
-use crate::command::{BINARY, command};
+use crate::command::{BINARY, call, command};
 use crate::servers::new_mariadb;
 use crate::support::{ALL, BACKENDS, Backend, Bench, effort};
 
@@ -45,6 +47,56 @@ fn values_of_fifty_megabytes() {
     bench.run(&format!("execute $$ set global max_allowed_packet = 268435456 $$ on d; detach d; {attach}"));
     let places = places(&bench, &["csv", "json", "parquet"]);
     round_trip(&mut bench, &places, &rows, "if(id = 1, v || '!', v) as v");
+}
+
+#[test]
+fn many_long_values_stay_within_the_budget() {
+    let (folder, rows) = (TempDir::new().unwrap(), effort(300, 1000));
+    let fill = |name: &str, letter: &str| {
+        format!(
+            "attach '{name}.db' as {name}; execute $$ create table t (id integer primary key, v text);
+                create table child (parent integer references t on delete cascade);
+                with recursive n (id) as (select 1 union all select id + 1 from n where id < {rows})
+                insert into t select id, replace(hex(zeroblob(500)), '0', printf('%.1000c', '{letter}')) from n $$ on {name};"
+        )
+    };
+    assert_eq!(call(folder.path(), &[], &(fill("a", "a") + &fill("b", "b"))).0, 0);
+    for statement in [
+        "from t@a",
+        "sync t@a to t@b named n keep undo",
+        "sync (select 0 as id) to t@b with delete when v <> '' identified by id",
+    ] {
+        let script = format!("set memory_limit = '128MB'; attach 'a.db' as a; attach 'b.db' as b; {statement}");
+        let timed = ["-f", "%M", BINARY, "--format", "csv", "-c", &script];
+        let output = command("time", folder.path(), &timed).stdout(Stdio::null()).output().unwrap();
+        let kilobytes = String::from_utf8(output.stderr).unwrap();
+        assert!(kilobytes.trim().parse().is_ok_and(|peak: usize| peak < 250_000), "{statement}: {kilobytes}");
+    }
+}
+
+#[test]
+fn duckdb_gets_more_room_if_it_runs_out_in_a_commit_or_while_taking_rows() {
+    let folder = TempDir::new().unwrap();
+    let fill = "attach 'a.db' as a; execute $$ create table t (id integer primary key, v text);
+        with recursive n (id) as (select 1 union all select id + 1 from n where id < 300)
+        insert into t select id, id || hex(zeroblob(500000)) from n $$ on a";
+    assert_eq!(call(folder.path(), &[], fill).0, 0);
+    for (source, file) in [("t@a", "b.duckdb"), ("(from t@a where id > 0)", "c.duckdb")] {
+        let script = format!(
+            "attach 'a.db' as a; attach '{file}' as b; sync {source} to t@b identified by id;
+            from native@b($$ select sum(id) as total from t $$)"
+        );
+        let (status, out, errors) = call(folder.path(), &["--format", "csv"], &script);
+        assert!(status == 0 && out.contains("t@b,300,0,0,") && out.ends_with("45150\n"), "{out}{errors}");
+    }
+}
+
+#[test]
+fn a_table_is_not_padded_to_one_long_value() {
+    let query = "select repeat('x', if(range = 5000, 60000, 1)) from range(9000)";
+    let (status, out, _) = call(TempDir::new().unwrap().path(), &["-c", query], "");
+    assert_eq!((status, out.matches("│ x").count()), (0, 9000));
+    assert!(out.len() < 20_000_000, "{}", out.len());
 }
 
 #[test]
