@@ -80,6 +80,8 @@ impl Engine {
             .with("enable_external_file_cache", "false")?
             // Files are local, and reading ahead only costs memory and time.
             .with("async_threads", "0")?
+            // The text of one chunk may exceed 2 GB.
+            .with("arrow_large_buffer_size", "true")?
             .with("memory_limit", format!("{}B", self.room().share()))?
             .with("temp_directory", spill_folder.to_string_lossy())?;
         let connection = Connection::open_in_memory_with_flags(config)?;

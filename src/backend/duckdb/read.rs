@@ -128,11 +128,11 @@ fn column(array: &dyn Array, ty: &Type) -> Result<Column> {
         DataType::Date32 => each::<Date32Type>(array, Value::Date),
         DataType::Time64(TimeUnit::Microsecond) => each::<Time64MicrosecondType>(array, Value::Time),
         DataType::Timestamp(TimeUnit::Microsecond, _) => each::<TimestampMicrosecondType>(array, Value::Timestamp),
-        DataType::Binary => {
-            array.as_binary::<i32>().iter().map(|bytes| bytes.map_or(Value::Null, Value::Bytes)).collect()
+        DataType::LargeBinary => {
+            array.as_binary::<i64>().iter().map(|bytes| bytes.map_or(Value::Null, Value::Bytes)).collect()
         }
-        DataType::Utf8 => {
-            let texts = array.as_string::<i32>();
+        DataType::LargeUtf8 => {
+            let texts = array.as_string::<i64>();
             let bytes = (texts.value_offsets()[texts.len()] - texts.value_offsets()[0]) as usize;
             let mut column = Column::with_capacity(texts.len(), bytes + 4 * texts.len());
             for text in texts {
