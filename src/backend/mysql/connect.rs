@@ -9,6 +9,7 @@ use mysql::prelude::Queryable;
 use mysql::{ClientIdentity, Conn, DriverError, Opts, OptsBuilder, SslOpts};
 
 use super::dialect::Mysql;
+use super::interrupt::{Waits, interrupt};
 use super::link::MysqlLink;
 use crate::backend::link::{CONNECT_TIMEOUT, CONTENDED, KEEPALIVE, LOCK_TIMEOUT};
 use crate::backend::server_url::ServerUrl;
@@ -136,10 +137,10 @@ impl Driver for MysqlDriver {
             set session transaction isolation level repeatable read",
             LOCK_TIMEOUT.as_secs()
         ))?;
-        let id = connection.connection_id();
+        let (id, waits) = (connection.connection_id(), Waits::default());
+        let watched = waits.clone();
         // If this fails, the statement runs to its end and is then rolled back.
-        let kill =
-            move || _ = Conn::new(options.clone()).and_then(|mut other| other.query_drop(format!("kill query {id}")));
-        Ok(Box::new(MysqlLink::new(connection, &self.cancel, self.cancel.watch(kill))?))
+        let interrupter = self.cancel.watch(move || _ = interrupt(&options, id, &watched));
+        Ok(Box::new(MysqlLink::new(connection, &self.cancel, interrupter, waits)?))
     }
 }

@@ -4,6 +4,7 @@ use mysql::Conn;
 use mysql::prelude::Queryable;
 
 use super::dialect::{Mysql, as_read};
+use super::interrupt::Waits;
 use super::{catalog, read, write};
 use crate::backend::link::LOCK_TIMEOUT;
 use crate::backend::{Access, Dialect, Link, Scan, Write};
@@ -16,6 +17,7 @@ pub(super) struct MysqlLink {
     connection: Conn,
     pub cancel: Cancel,
     pub interrupter: Interrupter,
+    waits: Waits,
     pub max_packet: usize,
     pub is_mariadb: bool,
     /// Whether the bulk protocol works; None until it has been tried.
@@ -29,7 +31,7 @@ pub(super) struct MysqlLink {
 }
 
 impl MysqlLink {
-    pub fn new(mut connection: Conn, cancel: &Cancel, interrupter: Interrupter) -> Result<Self> {
+    pub fn new(mut connection: Conn, cancel: &Cancel, interrupter: Interrupter, waits: Waits) -> Result<Self> {
         let (max_packet, version): (usize, String) =
             connection.query_first("select @@max_allowed_packet, version()")?.unwrap_or_default();
         let is_mariadb = version.contains("MariaDB");
@@ -38,6 +40,7 @@ impl MysqlLink {
             connection,
             cancel: cancel.clone(),
             interrupter,
+            waits,
             max_packet,
             is_mariadb,
             takes_bulk: (!is_mariadb).then_some(false),
@@ -68,14 +71,15 @@ impl MysqlLink {
 
     /// Runs statements and returns the rows that they touched. An error in any of them is returned.
     pub fn run(&mut self, sql: &str) -> Result<usize> {
-        self.call(|connection| {
+        let run = |connection: &mut Conn| {
             let (mut results, mut touched) = (connection.query_iter(sql)?, 0);
             while let Some(mut result) = results.iter() {
                 touched += result.affected_rows() as usize;
                 result.try_for_each(|row| row.map(drop))?;
             }
             Ok(touched)
-        })
+        };
+        self.waits.clone().around(|| self.call(run))
     }
 }
 

@@ -5,6 +5,7 @@ mod bulk;
 mod catalog;
 mod connect;
 mod dialect;
+mod interrupt;
 mod link;
 mod read;
 mod tracking;

@@ -9,7 +9,7 @@ use syncql::Session;
 
 use super::proxy::{Cut, Proxy, Traffic};
 use super::scene::{KINDS, Kind, Scene};
-use crate::servers::{Server, mariadb, new_mariadb, new_postgres, postgres};
+use crate::servers::{Server, mariadb, new_mariadb, new_postgres, postgres, wait_until};
 use crate::support::{BACKENDS, Backend, Bench, WITH_BULK, effort};
 
 const ROWS: usize = 3000;
@@ -67,6 +67,27 @@ fn kinds() -> impl Iterator<Item = Kind> {
 fn kill_and_ctrl_c_on_databases() {
     let on = |backend| kinds().map(move |kind| (format!("{backend:?}"), Scene::on(backend, kind, ROWS)));
     signals(BACKENDS.into_iter().flat_map(on));
+}
+
+#[test]
+fn mariadb_is_not_waited_for_after_a_cancel_between_two_statements_of_a_packet() {
+    let (server, [mut bench, mut watcher]) = (new_mariadb(), [(); 2].map(|()| Bench::new(&[])));
+    let attach = format!("attach '{}' as a", server.new_database());
+    watcher.run(&format!("{attach}; execute $$ set global max_allowed_packet = 16777216 $$ on a"));
+    let (cancel, packet) = (bench.session.canceller(), "savepoint a; release savepoint a;".repeat(100_000));
+    bench.run(&format!("{attach}; create table t@a (id int)"));
+    for round in 0..effort(8, 100) {
+        let lock = format!("'packet {round}'");
+        let statements = format!("insert into t values (1); do get_lock({lock}, 0); {packet} do sleep(5)");
+        std::thread::scope(|scope| {
+            scope.spawn(|| {
+                wait_until(|| watcher.rows(&format!("from native@a($$ select is_free_lock({lock}) $$)")) == "0");
+                cancel.request();
+            });
+            bench.fails(&format!("begin; execute $$ {statements} $$ on a; commit"), &["interrupted"]);
+        });
+        assert_eq!(bench.rows("rollback; select count(*) from t@a"), "0");
+    }
 }
 
 #[test]
