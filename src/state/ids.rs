@@ -39,6 +39,12 @@ pub fn members(id: Value) -> Option<Vec<(String, Scalar)>> {
     Some(object.iter().map(|(name, member)| (name.clone(), json::scalar(member))).collect())
 }
 
+/// The id that a ledger key was made of.
+pub fn of_ledger_key(key: &[u8], is_number: bool) -> Value<'_> {
+    let text = Ledger::text_of(key);
+    text.parse().ok().filter(|_| is_number).map_or(Value::Text(text), Value::Int)
+}
+
 pub fn pairs(sources: Arc<Column>, targets: Arc<Column>) -> Batch {
     Batch { rows: sources.len(), columns: vec![Arc::new(Ledger::keys(&sources)), sources, targets] }
 }
@@ -79,9 +85,8 @@ pub fn read(store: &mut Store, memory: i64, wanted: Option<&Spool>) -> Result<Sp
         None => ledger.all(store)?,
     };
     entries.each_row(|batch, row| {
-        let (text, mut value) = (Ledger::text_of(batch.columns[0].bytes(row)), batch.columns[1].bytes(row));
-        let is_number: bool = take(&mut value)?;
-        let source = text.parse().ok().filter(|_| is_number).map_or(Value::Text(text), Value::Int);
+        let mut value = batch.columns[1].bytes(row);
+        let source = of_ledger_key(batch.columns[0].bytes(row), take(&mut value)?);
         while !value.is_empty() {
             pairs.push_row(&[batch.get(row, 0), source, take(&mut value)?])?;
         }
@@ -108,6 +113,5 @@ pub fn write(store: &mut Store, memory: i64, pairs: &Spool, outdated: &Spool) ->
         ledger.change(store, &entries(&older)?)?;
         store.delete_where(&IDS_OF_FORMAT_1, &format!("sync = {memory}"))?;
     }
-    let removals = outdated.map(|batch| Ok(batch.project([0]).beside(&Batch::nulls(1, batch.rows))))?;
-    Ok((LABEL.into(), ledger.change(store, &Spool::merge(&[entries(pairs)?, removals])?)?))
+    Ok((LABEL.into(), ledger.change(store, &Spool::merge(&[entries(pairs)?, Ledger::removals(outdated)])?)?))
 }

@@ -12,7 +12,7 @@ use super::record::damaged;
 use super::tables::PAGES;
 use super::{Book, Store};
 use crate::backend::Filter;
-use crate::model::{Column, Result, Value};
+use crate::model::{Batch, Column, Result, Value};
 use crate::spill::{Cursor, Spool, SpoolWriter};
 
 /// A page is cut here once it is half as long again.
@@ -56,6 +56,11 @@ impl Ledger {
 
     pub fn text_of(key: &[u8]) -> &str {
         key.get(1..).and_then(Value::utf8).unwrap_or("")
+    }
+
+    /// The changes that remove the keys which start these rows.
+    pub fn removals(rows: &Spool) -> Spool {
+        rows.view(|batch| batch.project([0]).beside(&Batch::nulls(1, batch.rows)))
     }
 
     pub fn open(store: &mut Store, owner: i64, label: &str) -> Result<Self> {
@@ -260,7 +265,6 @@ mod tests {
 
     use super::*;
     use crate::backend::{Database, Environment, driver_for};
-    use crate::model::Batch;
 
     type Map = BTreeMap<Vec<u8>, Option<Vec<u8>>>;
 

@@ -39,7 +39,8 @@ impl From<duckdb::Error> for Error {
         // A commit, which is then rolled back, and our own table function say so in other words.
         let lacks_memory =
             cause == NO_ROOM || cause.starts_with("Failed to commit: ") && advice.contains("memory_limit");
-        let error = match if lacks_memory { "Out of Memory" } else { class } {
+        let class = if lacks_memory { "Out of Memory" } else { class };
+        let error = match class {
             "INTERRUPT" => return Self::interrupted(),
             "Out of Memory" => {
                 return Self::new(NO_ROOM)

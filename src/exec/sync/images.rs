@@ -68,13 +68,10 @@ pub(super) fn look_up(
     let rows = rows.sorted(|batch| Ok(key::prepend(&batch, places)))?;
     let (whole, mut probes) = (Scan::new(table, address.iter().chain(columns).copied()), Vec::new());
     let is_indexed = table.unique_keys().any(|key| key.iter().all(|column| address.contains(column)));
-    for start in (0..rows.rows())
-        .step_by(Scan::MAX_KEYS)
-        .filter(|_| rows.rows() <= if is_indexed { MAX_PROBED } else { Scan::MAX_KEYS })
-    {
-        let keys =
-            rows.slice(start..start + Scan::MAX_KEYS).project(places.iter().map(|place| place + 1)).to_batch()?;
-        probes.push(whole.clone().probing(address, keys));
+    if rows.rows() <= if is_indexed { MAX_PROBED } else { Scan::MAX_KEYS } {
+        for keys in rows.project(places.iter().map(|place| place + 1)).chunks(Scan::MAX_KEYS) {
+            probes.push(whole.clone().probing(address, keys?));
+        }
     }
     if !rows.is_empty() && (probes.is_empty() || probes.iter().any(|probe| probe.keys.is_none())) {
         probes = vec![whole];

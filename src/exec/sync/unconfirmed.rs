@@ -71,12 +71,8 @@ impl Unconfirmed {
     pub fn recover(&self, store: &mut Store, plan: &Plan, paired: &Spool, unpaired: &Spool) -> Result<Spool> {
         let sent = self.sent.all(store)?.sieve(paired, false)?.sorted(|batch| {
             let entry = |row| {
-                let (text, value) = (Ledger::text_of(batch.columns[0].bytes(row)), batch.columns[1].bytes(row));
-                let (is_number, print) = value.split_first().unwrap_or((&0, &[]));
-                [
-                    Value::Bytes(print),
-                    text.parse().ok().filter(|_| *is_number == 1).map_or(Value::Text(text), Value::Int),
-                ]
+                let (is_number, print) = batch.columns[1].bytes(row).split_first().unwrap_or((&0, &[]));
+                [Value::Bytes(print), ids::of_ledger_key(batch.columns[0].bytes(row), *is_number == 1)]
             };
             Ok(Batch::of_rows(2, (0..batch.rows).map(entry)))
         })?;
@@ -97,11 +93,10 @@ impl Unconfirmed {
     /// Forgets all but the inserts that `failed`, as the service may have taken those all the same.
     pub fn settle(&mut self, store: &mut Store, plan: &Plan, failed: &Spool) -> Result<()> {
         let failed = failed.sorted(|batch| Ok(Batch::new([Ledger::keys(&source_ids(plan, &batch))])))?;
-        let removals = |entries: Spool| entries.view(|batch| batch.project([0]).beside(&Batch::nulls(1, batch.rows)));
-        let settled = removals(self.sent.all(store)?.sieve(&failed, false)?);
+        let settled = Ledger::removals(&self.sent.all(store)?.sieve(&failed, false)?);
         self.sent.change(store, &settled)?;
         if self.sent.is_empty() {
-            let all = removals(self.lookalikes.all(store)?);
+            let all = Ledger::removals(&self.lookalikes.all(store)?);
             self.lookalikes.change(store, &all)?;
         }
         Ok(())
