@@ -289,6 +289,14 @@ mod tests {
     }
 
     #[test]
+    fn one_run_too_many_is_not_a_reason_to_merge_all() {
+        let long = "x".repeat(Batch::TARGET_BYTES);
+        let run = Spool::of(Batch::of_rows(2, [[Value::Bytes(b"a"), Value::Text(&long)]])).unwrap();
+        let runs = reduce(vec![run.clone(); 21], 20 * run.largest_batch()).unwrap();
+        assert_eq!(runs.iter().map(Spool::rows).collect::<Vec<_>>(), [[3].as_slice(), &[1; 18]].concat());
+    }
+
+    #[test]
     fn any_number_of_runs_is_reduced_with_equal_keys_in_order() {
         for count in 0..40 {
             let run = |i: usize| Spool::of(Batch::of_rows(2, [b"a", b"b"].map(|key| [Value::Bytes(key), i.into()])));

@@ -189,6 +189,7 @@ impl Spool {
 #[derive(Default)]
 pub struct SpoolWriter {
     pages: Pages,
+    bytes: usize,
     /// Rows that were added one by one and are no page yet.
     open: Option<Batcher>,
 }
@@ -218,8 +219,11 @@ impl SpoolWriter {
         let start = self.pages.rows;
         self.pages.rows += batch.rows;
         self.pages.largest_batch = self.pages.largest_batch.max(bytes);
-        let fits = IN_MEMORY.load(Ordering::Relaxed) + bytes <= Budget::of_process().for_spools();
-        let page = if fits || self.pages.bytes_in_memory + bytes <= ALWAYS_IN_MEMORY {
+        self.bytes += bytes;
+        let room = Budget::of_process().for_spools();
+        let page = if self.bytes > 2 * room {
+            self.leave_memory().and_then(|()| self.write_to_file(&batch)).map_err(file_error)?
+        } else if IN_MEMORY.load(Ordering::Relaxed) + bytes <= room || self.bytes <= ALWAYS_IN_MEMORY {
             IN_MEMORY.fetch_add(bytes, Ordering::Relaxed);
             self.pages.bytes_in_memory += bytes;
             Page::Memory(batch)
@@ -227,6 +231,20 @@ impl SpoolWriter {
             self.write_to_file(&batch).map_err(file_error)?
         };
         self.pages.pages.push((start, page));
+        Ok(())
+    }
+
+    /// A long spool gains little from having a part in memory.
+    fn leave_memory(&mut self) -> std::io::Result<()> {
+        if self.pages.bytes_in_memory == 0 {
+            return Ok(());
+        }
+        for index in 0..self.pages.pages.len() {
+            if let Page::Memory(batch) = &self.pages.pages[index].1 {
+                self.pages.pages[index].1 = self.write_to_file(&batch.clone())?;
+            }
+        }
+        IN_MEMORY.fetch_sub(std::mem::take(&mut self.pages.bytes_in_memory), Ordering::Relaxed);
         Ok(())
     }
 
@@ -245,5 +263,20 @@ impl SpoolWriter {
     pub fn finish(mut self) -> Result<Spool> {
         self.push(Batch::default())?;
         Ok(Spool { range: 0..self.pages.rows, pages: Arc::new(self.pages), view: None })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_spool_leaves_the_memory_and_keeps_its_order() {
+        let (padding, count) = ("x".repeat(1 << 20), Budget::DEFAULT.for_spools() * 2 / (1 << 20) + 2);
+        let batches = (0..count).map(|i| Ok(Batch::of_rows(2, [[i.into(), Value::Text(&padding)]])));
+        let spool = Spool::collect(batches).unwrap();
+        assert!(spool.pages.pages.iter().all(|(_, page)| matches!(page, Page::File { .. })));
+        let found = spool.to_vec(|batch, row| Ok(batch.get(row, 0).as_int().unwrap() as usize));
+        assert_eq!(found.unwrap(), Vec::from_iter(0..count));
     }
 }

@@ -239,6 +239,23 @@ fn a_row_that_the_service_took_in_spite_of_an_error_is_not_doubled() {
 }
 
 #[test]
+fn a_row_that_apply_to_inserted_without_an_answer_is_found_in_the_target() {
+    let server =
+        Scripted::start(
+            |_, before| if before == 0 { reply("504", "") } else { reply("201", json!({ "id": 50 + before })) },
+        );
+    let mut bench = with_service(&server.url, "");
+    bench.run("create table app@a (id integer primary key, v text); insert into app@a values (40, 'a')");
+    let sync = "sync t@a to app@a identified by id apply to t@s named n generate ids";
+    bench.fails(sync, &["id = 1", "504"]);
+    // What the service does behind its answer.
+    bench.run("insert into app@a values (50, 'a')");
+    assert_eq!(bench.sync(sync), [2, 0, 0]);
+    assert_eq!(bench.rows("select source_id, target_id from ids@syncql"), "1|50; 2|51; 3|52");
+    assert_eq!(server.writes().len(), 3);
+}
+
+#[test]
 fn rows_that_killed_runs_inserted_are_not_doubled() {
     let (taken, moments) = channel();
     let server = collecting(json!([]), move |id| {

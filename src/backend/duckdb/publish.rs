@@ -9,7 +9,8 @@ use duckdb::core::{DataChunkHandle, LogicalTypeHandle, LogicalTypeId};
 use duckdb::vtab::{BindInfo, InitInfo, TableFunctionInfo, VTab};
 use parking_lot::Mutex;
 
-use super::{Duckdb, as_stored, strings};
+use super::strings::Strings;
+use super::{Duckdb, as_stored};
 use crate::backend::Dialect;
 use crate::model::{Batch, Column, Field, Number, Result, Type, Value};
 use crate::spill::Batches;
@@ -145,8 +146,8 @@ fn fill(
 ) -> Result<(), String> {
     let (mut vector, kind) = (chunk.flat_vector(place), carrier(ty).id());
     let scale = if let Type::Decimal { scale, .. } = ty { *scale as u8 } else { 0 };
-    // SAFETY: only the address is taken here.
-    let data = unsafe { vector.as_mut_ptr::<u8>() };
+    // SAFETY: only addresses are taken here, of a column that the chunk has.
+    let (data, mut strings) = unsafe { (vector.as_mut_ptr::<u8>(), Strings::of(chunk, place)) };
     for (i, value) in rows.map(|row| column.get(row)).enumerate() {
         // SAFETY: each arm writes the physical type of the carrier that it matches, below `CHUNK_ROWS`.
         unsafe {
@@ -163,12 +164,10 @@ fn fill(
                 (LogicalTypeId::Float, Value::Real(x)) => data.cast::<f32>().add(i).write(x),
                 (LogicalTypeId::Double, Value::Double(x)) => data.cast::<f64>().add(i).write(x),
                 (LogicalTypeId::Date, Value::Date(days)) => data.cast::<i32>().add(i).write(days),
-                (LogicalTypeId::Blob, Value::Bytes(bytes)) => strings::put(chunk, place, i, bytes)?,
-                (LogicalTypeId::Varchar, Value::Text(text) | Value::Json(text)) => {
-                    strings::put(chunk, place, i, text.as_bytes())?
-                }
+                (LogicalTypeId::Blob, Value::Bytes(bytes)) => strings.put(i, bytes)?,
+                (LogicalTypeId::Varchar, Value::Text(text) | Value::Json(text)) => strings.put(i, text.as_bytes())?,
                 (LogicalTypeId::Varchar, _) if Number::of(value).is_some() => {
-                    strings::put(chunk, place, i, value.to_string().as_bytes())?
+                    strings.put(i, value.to_string().as_bytes())?
                 }
                 _ => return Err(format!("{} is not a value of type {ty}", value.quoted())),
             }

@@ -6,11 +6,12 @@
 use std::sync::Arc;
 
 use super::leg::Leg;
+use super::tally::Tally;
 use crate::backend::duckdb::{Duckdb, as_read};
 use crate::backend::{Access, Dialect, Link};
 use crate::convert::Conversion;
 use crate::diff::{Census, Difference, key};
-use crate::model::{Batch, Column, Family, Field, Result, Type, Value};
+use crate::model::{Batch, Column, ErrorKind, Family, Field, Result, Type, Value};
 use crate::plan::{Pair, Pairing, Plan, Uniqueness};
 use crate::spill::{Sorter, Spool};
 
@@ -176,7 +177,16 @@ fn slices(link: &mut dyn Link, plan: &Plan, source: &str) -> Result<Option<Vec<[
 
 /// None if the tables are better streamed, or if the source has a key twice, which the general pairing then reports.
 pub(super) fn pair(leg: &mut Leg, source: &str) -> Result<Option<Difference>> {
-    let (plan, mut link) = (&leg.plan, leg.target.database().link()?);
+    let mut link = leg.target.database().link()?;
+    link.savepoint(usize::MAX)?;
+    match join(&mut *link, &leg.plan, source, &mut leg.tally) {
+        // Wide rows can be too much for the join, but not for streaming.
+        Err(error) if error.kind() == ErrorKind::OutOfMemory => link.end_savepoint(usize::MAX, false).map(|()| None),
+        joined => link.end_savepoint(usize::MAX, true).and(joined),
+    }
+}
+
+fn join(link: &mut dyn Link, plan: &Plan, source: &str, tally: &mut Tally) -> Result<Option<Difference>> {
     let counts = link.fetch(
         &format!("select (select count(*) from {source}), (select count(*) from {})", Duckdb.table(&plan.target.name)),
         &[],
@@ -187,15 +197,14 @@ pub(super) fn pair(leg: &mut Leg, source: &str) -> Result<Option<Difference>> {
     }
     // A glance says whether it is worth a try.
     if source_rows == target_rows
-        && have_same_sums(&mut *link, plan, source, true)?
-        && have_same_sums(&mut *link, plan, source, false)?
+        && have_same_sums(link, plan, source, true)?
+        && have_same_sums(link, plan, source, false)?
     {
-        (leg.tally.source_rows, leg.tally.target_rows) = (source_rows, target_rows);
+        (tally.source_rows, tally.target_rows) = (source_rows, target_rows);
         return Ok(Some(Difference { equal: target_rows, ..Difference::default() }));
     }
     let is_large = source_rows.max(target_rows) > JOINED_ROWS;
-    let Some(slices) = (if is_large { slices(&mut *link, plan, source)? } else { Some(vec![Default::default()]) })
-    else {
+    let Some(slices) = (if is_large { slices(link, plan, source)? } else { Some(vec![Default::default()]) }) else {
         return Ok(None);
     };
     let (width, key_places) = (plan.pairs.len(), plan.key_places());
@@ -226,7 +235,7 @@ pub(super) fn pair(leg: &mut Leg, source: &str) -> Result<Option<Difference>> {
     if source_rows != source_only.rows() + unequal.rows() + equal || repeats(&source_only)? || repeats(&unequal)? {
         return Ok(None);
     }
-    (leg.tally.source_rows, leg.tally.target_rows) = (source_rows, target_rows);
+    (tally.source_rows, tally.target_rows) = (source_rows, target_rows);
     Ok(Some(Difference { source_only, unequal, target_only, equal }))
 }
 

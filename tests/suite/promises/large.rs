@@ -123,6 +123,22 @@ fn duckdb_joins_a_large_table_a_range_at_a_time() {
 }
 
 #[test]
+fn rows_too_wide_for_the_join_are_streamed_and_the_transaction_goes_on() {
+    let folder = TempDir::new().unwrap();
+    let texts: String = (0..80).map(|i| format!(", md5((range + {i})::text) as c{i}")).collect();
+    let fill = format!(
+        "attach 'd.duckdb' as d; create table log@d (n int);
+        execute $$ create table new as select range as id {texts} from range(30000);
+            create table t as select * replace (id - 7 as id) from new where id < 100; alter table t add primary key (id) $$ on d"
+    );
+    assert_eq!(call(folder.path(), &[], &fill).0, 0);
+    let script = "set memory_limit = '200MB'; attach 'd.duckdb' as d; begin; insert into log@d values (7);
+        sync new@d to t@d with delete; commit; select n, min(id) as first from log@d, t@d group by n";
+    let (status, out, errors) = call(folder.path(), &["--format", "csv"], script);
+    assert!(status == 0 && out.contains("t@d,0,0,7,") && out.ends_with("7,0\n"), "{out}{errors}");
+}
+
+#[test]
 fn sqlite_is_written_in_the_order_of_its_pages_and_all_or_nothing() {
     let mut bench = Bench::new(&[Backend::Sqlite]);
     bench.run(
