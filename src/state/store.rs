@@ -40,6 +40,9 @@ impl Store {
             } else {
                 None
             };
+            if found.as_ref().is_some_and(|table| table.fields.len() < state.columns.len()) {
+                return Err(failure!("{} lacks columns that syncql stores in it", state.name));
+            }
             let by_key = found.map(|table| Table { address: table.primary_key.clone(), ..table });
             self.tables.insert(state.name, by_key);
         }

@@ -102,3 +102,11 @@ fn only_its_owner_can_read_the_home_store() {
     bench.run("create task note as select 1");
     assert_eq!(bench.path("home.db").metadata().unwrap().permissions().mode() & 0o777, 0o600);
 }
+
+#[test]
+fn a_state_table_that_lost_a_column_is_an_error() {
+    let mut bench = Bench::new(&[Backend::Sqlite]);
+    let sync = "sync (select 1 as id) to t@a identified by id named n keep undo";
+    bench.run(&format!("{sync}; execute $$ drop table _syncql_syncs; create table _syncql_syncs (id) $$ on a"));
+    bench.fails(sync, &["_syncql_syncs", "lacks columns"]);
+}

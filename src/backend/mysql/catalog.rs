@@ -72,6 +72,9 @@ fn columns(link: &mut dyn Link, at: &[Value], is_mariadb: bool) -> Result<Vec<Fi
         "select column_name, column_type, is_nullable, column_default, extra from information_schema.columns where {IS_TABLE} order by ordinal_position"
     );
     let rows = link.fetch_text::<5>(&sql, at)?;
+    if rows.is_empty() {
+        bail!("the server names no columns of {}: it is invalid, or was dropped just now", at[1].quoted());
+    }
     // MariaDB's `json` is `longtext` with a check.
     let sql =
         "select check_clause from information_schema.check_constraints where constraint_schema = ? and table_name = ?";

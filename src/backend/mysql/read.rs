@@ -2,7 +2,7 @@
 
 use mysql::consts::{ColumnFlags, ColumnType::*};
 use mysql::prelude::Queryable;
-use mysql::{Params, Value as Raw};
+use mysql::{Conn, MySqlError, Params, Value as Raw};
 
 use super::dialect::field;
 use super::link::MysqlLink;
@@ -10,6 +10,8 @@ use crate::model::time::{self, DAY, SECOND};
 use crate::model::{Batcher, Column, Field, Length, Number, Result, Sink, Type, Value, failure};
 
 const BINARY_CHARACTER_SET: u16 = 63;
+/// A lock wait, a deadlock, `kill query`, and the time limits of MariaDB and MySQL.
+const BROKEN_OFF: [u16; 5] = [1205, 1213, 1317, 1969, 3024];
 
 /// A column of a result. The protocol gives no reliable lengths, so text is taken to be unlimited.
 pub(super) fn result_field(column: &mysql::Column) -> Field {
@@ -80,8 +82,22 @@ pub(super) fn rows(
                 return Ok(Err(error));
             }
         }
+        drop(result);
+        ensure_whole(connection)?;
         Ok(batcher.finish().map_or(Ok(()), sink))
     })?
+}
+
+/// A query of `information_schema` that is broken off only warns, and leaves rows out.
+fn ensure_whole(connection: &mut Conn) -> mysql::Result<()> {
+    if connection.warnings() == 0 {
+        return Ok(());
+    }
+    let warnings: Vec<(String, u16, String)> = connection.query("show warnings")?;
+    match warnings.into_iter().find(|(_, code, _)| BROKEN_OFF.contains(code)) {
+        Some((_, code, message)) => Err(MySqlError { state: "HY000".into(), message, code }.into()),
+        None => Ok(()),
+    }
 }
 
 #[inline(always)]

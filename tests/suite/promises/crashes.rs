@@ -5,7 +5,7 @@ use std::process::{Command, Output};
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
-use syncql::Session;
+use syncql::{ResultSet, Session};
 
 use super::proxy::{Cut, Proxy, Traffic};
 use super::scene::{KINDS, Kind, Scene};
@@ -88,6 +88,31 @@ fn mariadb_is_not_waited_for_after_a_cancel_between_two_statements_of_a_packet()
         });
         assert_eq!(bench.rows("rollback; select count(*) from t@a"), "0");
     }
+}
+
+#[test]
+fn mariadb_describes_a_table_whole_or_not_at_all() {
+    let (mut bench, mut killer) = (Bench::new(&[]), Bench::new(&[]));
+    let attach = format!("attach '{}' as a", bench.new_database(Backend::Mariadb));
+    bench.run(&format!(
+        "{attach}; create table t@a (id int primary key, v int unique); create table gone@a (id int);
+        execute $$ create view broken as select id from gone; drop table gone $$ on a"
+    ));
+    let text = |result: &ResultSet| result.rows().flatten().map(|value| value.to_string()).collect::<Vec<_>>();
+    let whole = text(&bench.run("describe t@a"));
+    let session = bench.rows("from native@a($$ select connection_id() $$)");
+    killer.run(&attach);
+    let kills = format!("execute $$ {} $$ on a", format!("kill query {session}; do sleep(0.001);").repeat(500));
+    std::thread::scope(|scope| {
+        let killing = scope.spawn(|| (0..effort(4, 40)).for_each(|_| drop(killer.run(&kills))));
+        while !killing.is_finished() {
+            match bench.session.execute("describe t@a") {
+                Ok(found) => assert_eq!(text(&found[0]), whole),
+                Err(error) => assert!(error.to_string().contains("interrupted"), "{error}"),
+            }
+        }
+    });
+    bench.fails("from broken@a", &["broken", "invalid"]);
 }
 
 #[test]
